@@ -1,0 +1,65 @@
+//! A collective call with its types erased.
+
+use crate::element::ElementType;
+use crate::op::{OperatorCode, Reducer};
+use crate::region::Region;
+use crate::wire::{Kind, Signature};
+
+/// One rank's arguments to a collective, already checked against each other.
+///
+/// With `p` ranks and blocks of `n` elements, the regions hold:
+///
+/// | kind | input | output |
+/// |---|---|---|
+/// | barrier | | |
+/// | bcast | `n` | the input |
+/// | allreduce, scan, exscan | `n` | `n`, perhaps the input; exscan leaves rank 0's alone |
+/// | reduce | `n` | as allreduce at the root; elsewhere unused |
+/// | reduce_scatter | `p·n`, or the sum of `counts.recv` | this rank's block |
+/// | gather, allgather | `n` | `p·n`; gather's is empty away from the root |
+/// | scatter | `p·n` at the root, else empty | `n` |
+/// | alltoall | `p·n` | `p·n` |
+/// | the `v` kinds | blocks end to end, by `counts.send` | likewise by `counts.recv` |
+pub(crate) struct Call {
+    pub kind: Kind,
+    /// 0 for a kind that has none.
+    pub root: usize,
+    pub element: ElementType,
+    pub reducer: Option<Reducer>,
+    pub input: Region,
+    pub output: Region,
+    pub counts: Option<Box<Counts>>,
+}
+
+/// Block lengths in elements, by rank, where they are not all equal.
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub send: Vec<usize>,
+    pub recv: Vec<usize>,
+}
+
+impl Call {
+    #[inline]
+    pub fn new(kind: Kind, element: ElementType, input: Region, output: Region) -> Self {
+        Self { kind, root: 0, element, reducer: None, input, output, counts: None }
+    }
+
+    #[inline]
+    pub fn barrier() -> Self {
+        Self::new(Kind::Barrier, ElementType::UNTYPED, Region::EMPTY, Region::EMPTY)
+    }
+
+    #[inline(always)]
+    pub fn signature(&self) -> Signature {
+        let length = match (self.kind, &self.counts) {
+            (Kind::ReduceScatter | Kind::Allgatherv, Some(counts)) => {
+                Signature::digest(&counts.recv)
+            }
+            (_, Some(_)) => 0,
+            (Kind::Scatter, None) => (self.output.len() / self.element.size) as u64,
+            (_, None) => (self.input.len() / self.element.size) as u64,
+        };
+        let operator = self.reducer.map_or(OperatorCode::NONE, |reducer| reducer.code);
+        Signature::new(self.kind, self.root, self.element.code, operator, length)
+    }
+}

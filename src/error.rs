@@ -1,0 +1,126 @@
+//! The one error type of the crate.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to act on. [`Error`]'s message has the details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument cannot be right: a rank out of range, counts that do not add up.
+    InvalidArgument,
+    /// A message is longer than the buffer that was to receive it.
+    BufferTooSmall,
+    /// Ranks disagree on a collective, or a receive names another element type than its send.
+    Mismatch,
+    /// A rank that the operation needs died or cannot be reached.
+    PeerFailed,
+    /// A rank that the operation needs has finalized, or has dropped the communicator.
+    PeerLeft,
+    /// The communicator was revoked.
+    Revoked,
+    /// A user's operator panicked.
+    OperatorPanicked,
+    /// An object could not be encoded or decoded.
+    Encoding,
+    /// A stated limit was exceeded.
+    Limit,
+    /// A setting or an environment variable has a bad value.
+    Config,
+    /// The job could not start.
+    Startup,
+    /// A peer broke the wire protocol.
+    Protocol,
+    /// This rank's [`World`](crate::World) is gone.
+    Finalized,
+    /// A system call failed.
+    Io,
+}
+
+/// A failure, with the rank and the operation that it concerns.
+///
+/// `Debug` prints the same sentence as `Display`, so that returning it from `main` reads well.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    cause: String,
+    culprit: Option<usize>,
+    caller: Option<(&'static str, usize)>,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, cause: cause.into(), culprit: None, caller: None }))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, cause)
+    }
+
+    #[cold]
+    pub(crate) fn io(doing: &str, error: impl Into<std::io::Error>) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {doing}: {}", error.into()))
+    }
+
+    /// Names the rank at fault.
+    #[cold]
+    pub(crate) fn blaming(mut self, rank: usize) -> Self {
+        Arc::make_mut(&mut self.0).culprit = Some(rank);
+        self
+    }
+
+    /// Names the call that reports this error, and the rank that made it.
+    #[cold]
+    pub(crate) fn during(mut self, operation: &'static str, rank: usize) -> Self {
+        Arc::make_mut(&mut self.0).caller = Some((operation, rank));
+        self
+    }
+
+    /// The message without the name of the call.
+    pub(crate) fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The rank at fault, numbered as in the communicator of the failed call: the peer that died,
+    /// disagreed or sent the bad message, and otherwise the caller's own.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.culprit.or(self.0.caller.map(|(_, rank)| rank))
+    }
+
+    /// The call that failed, such as `"allreduce"`.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.caller.map(|(operation, _)| operation)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((operation, rank)) = self.0.caller {
+            write!(f, "{operation} on rank {rank}: ")?;
+        }
+        f.write_str(&self.0.cause)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,50 @@
+//! Shared memory among the ranks of one collective call that are on one host.
+
+use crate::error::Result;
+use crate::region::Region;
+
+/// The memory of a call, opened to the other ranks on the host.
+#[derive(Clone, Copy)]
+pub(crate) struct Loan {
+    pub input: Region,
+    pub output: Region,
+}
+
+/// One rank's view of the ranks on its host, which are numbered from 0 in rank order.
+///
+/// They advance in *steps*. In each, a rank fills its slot, publishes it and waits until all have.
+/// Every step compares the ranks' signatures. A slot stays readable until its reader's next step.
+pub(crate) trait Host {
+    fn rank(&self) -> usize;
+
+    fn size(&self) -> usize;
+
+    /// This rank's slot for the next step, to be filled.
+    fn slot(&self, bytes: usize) -> Result<Region>;
+
+    /// Makes the next step's slot say where `loan` is.
+    fn lend(&self, loan: Loan);
+
+    /// Publishes this rank's slot, and waits for everyone's.
+    fn step(&self) -> impl Future<Output = Result<()>>;
+
+    /// The first `bytes` of the slot that `peer` published in the last step.
+    fn published(&self, peer: usize, bytes: usize) -> Result<Region>;
+
+    /// What `peer` lent in the last step, unless some of it is in private memory. All ranks get
+    /// the same answer, the lender too.
+    fn borrow(&self, peer: usize) -> Result<Option<Loan>>;
+
+    /// Claims the next tile of `owner`'s share of the last step's work. Tiles count from 0, and
+    /// each goes to one rank.
+    fn claim(&self, owner: usize, tiles: usize) -> Option<usize>;
+
+    /// Reports `count` claimed tiles of `owner`'s as done.
+    fn report(&self, owner: usize, count: usize);
+
+    /// Waits until `tiles` of `owner`'s have been reported.
+    fn reported(&self, owner: usize, tiles: usize) -> impl Future<Output = Result<()>>;
+
+    /// As [`Link::pace`](super::Link::pace).
+    fn pace(&self, bytes: usize) -> impl Future<Output = ()>;
+}

@@ -1,0 +1,89 @@
+//! The reduction loop, compiled once per instruction set and chosen at run time.
+//!
+//! It works a block at a time: load from every source, combine in registers, store to every target.
+//! All of a block's loads precede its stores, so the compiler vectorises it without having to prove
+//! that a target is not also a source, which it often is.
+
+use super::Combine;
+use super::reducer::Fold;
+use crate::element::Element;
+
+/// # Safety
+/// `operator` points to a live `O`, and `fold` is as [`Fold`] describes.
+pub(super) unsafe fn fold<T: Element, O: Combine<T>>(operator: *const (), fold: &Fold<'_>) {
+    // SAFETY: the caller's promise; the AVX2 version runs only on a CPU that has it.
+    unsafe {
+        let operator = &*operator.cast::<O>();
+        #[cfg(target_arch = "x86_64")]
+        if std::arch::is_x86_feature_detected!("avx2") {
+            return fold_with_avx2(operator, fold);
+        }
+        fold_in_blocks(operator, fold);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn fold_with_avx2<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { fold_in_blocks(operator, fold) }
+}
+
+#[inline(always)]
+unsafe fn fold_in_blocks<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_>) {
+    let mut done = 0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        // 32 `f64` fill half of the vector registers. Larger elements would spill.
+        if size_of::<T>() <= 8 {
+            done = fold_blocks::<T, O, 32>(operator, fold, done);
+        }
+        if size_of::<T>() <= 16 {
+            done = fold_blocks::<T, O, 4>(operator, fold, done);
+        }
+        fold_blocks::<T, O, 1>(operator, fold, done);
+    }
+}
+
+/// Folds whole blocks of `N` elements from index `at` on, and returns where it stopped.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)] // Iterators make this ten times slower in debug builds.
+unsafe fn fold_blocks<T: Element, O: Combine<T>, const N: usize>(
+    operator: &O,
+    fold: &Fold<'_>,
+    mut at: usize,
+) -> usize {
+    let (first, rest) = (fold.sources[0], &fold.sources[1..]);
+    let count = first.len() / size_of::<T>();
+    while at + N <= count {
+        // SAFETY: every region holds `count` elements (invariant R), any bytes are a valid `T`,
+        // and no access assumes alignment.
+        unsafe {
+            let block = |start: *mut u8| start.cast::<T>().add(at).cast::<[T; N]>();
+            let mut values = block(first.as_ptr()).read_unaligned();
+            let mut wide = [O::widen(values[0]); N];
+            for i in 1..N {
+                wide[i] = O::widen(values[i]);
+            }
+            for source in rest {
+                let values = block(source.as_ptr()).read_unaligned();
+                for i in 0..N {
+                    wide[i] = operator.combine(wide[i], O::widen(values[i]));
+                }
+            }
+            if let Some(ranks) = fold.ranks {
+                for i in 0..N {
+                    wide[i] = O::finish(wide[i], ranks);
+                }
+            }
+            for i in 0..N {
+                values[i] = O::narrow(wide[i]);
+            }
+            for target in fold.targets {
+                block(target.as_ptr()).write_unaligned(values);
+            }
+        }
+        at += N;
+    }
+    at
+}

@@ -1,0 +1,93 @@
+//! A view of memory that an operation has on loan.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+/// Bytes that an operation may read, and write unless they are its input.
+///
+/// # Invariant R (regions)
+///
+/// From its creation to its last use, a region's memory stays allocated and initialised, and no
+/// Rust reference to it is in use, except shared ones to memory that nobody writes. Whoever makes a
+/// region promises this, normally by handing the memory's owner to the same operation. Only the
+/// thread that holds the operation's baton uses the region, so its methods are safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Region {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: by R, one thread at a time uses a region, and its memory belongs to no thread.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub const EMPTY: Self = Self { start: NonNull::dangling(), len: 0 };
+
+    /// # Safety
+    /// The caller upholds invariant R for the bytes of `memory`. It may be null if it is empty.
+    #[inline]
+    pub unsafe fn new<T>(memory: *const [T]) -> Self {
+        let len = memory.len() * size_of::<T>();
+        NonNull::new(memory as *mut u8).map_or(Self::EMPTY, |start| Self { start, len })
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// The part at `bytes`, if it lies inside: for ranges that another process chose.
+    #[inline]
+    pub fn get(self, bytes: Range<usize>) -> Option<Self> {
+        (bytes.start <= bytes.end && bytes.end <= self.len).then(|| Self {
+            // SAFETY: the offset is within the region, which by R is one allocation.
+            start: unsafe { self.start.add(bytes.start) },
+            len: bytes.end - bytes.start,
+        })
+    }
+
+    /// The part at `bytes`, which must lie inside.
+    #[inline]
+    #[track_caller]
+    pub fn slice(self, bytes: Range<usize>) -> Self {
+        self.get(bytes).expect("a slice lies within its region")
+    }
+
+    /// Copies `source`, which must be as long, and may overlap.
+    #[inline]
+    #[track_caller]
+    pub fn copy_from(self, source: Self) {
+        assert_eq!(self.len, source.len, "a copy joins regions of one length");
+        if self.start != source.start {
+            // SAFETY: by R, both are valid for `len` bytes and nothing refers to the destination.
+            unsafe { self.start.copy_from(source.start, self.len) }
+        }
+    }
+
+    /// Copies `bytes`, which must be as long.
+    #[inline]
+    #[track_caller]
+    pub fn write(self, bytes: &[u8]) {
+        // SAFETY: the source region is only read, and only while `bytes` is borrowed.
+        self.copy_from(unsafe { Self::new(bytes) });
+    }
+
+    /// Shows the bytes to `look`, which must not write to this memory through another region.
+    #[inline]
+    pub fn read<R>(self, look: impl FnOnce(&[u8]) -> R) -> R {
+        // SAFETY: by R the bytes are initialised, and no other thread writes them meanwhile.
+        look(unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len) })
+    }
+}

@@ -1,0 +1,1 @@
+//! A simulated job, for running the algorithms at any size.

@@ -1,0 +1,47 @@
+//! Which ranks of a communicator share memory.
+
+use std::collections::HashMap;
+
+/// Equal for the ranks of a job that share memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct HostId(pub u32);
+
+/// A communicator's ranks by host. Hosts are numbered in the order of their lowest ranks.
+#[derive(Debug)]
+pub(crate) struct Hosts {
+    members: Vec<Vec<usize>>,
+    host_of: Vec<usize>,
+}
+
+impl Hosts {
+    /// `ids` has each rank's host, in rank order.
+    pub fn new(ids: impl IntoIterator<Item = HostId>) -> Self {
+        let mut numbers = HashMap::new();
+        let mut hosts = Self { members: Vec::new(), host_of: Vec::new() };
+        for (rank, id) in ids.into_iter().enumerate() {
+            let host = *numbers.entry(id).or_insert_with(|| {
+                hosts.members.push(Vec::new());
+                hosts.members.len() - 1
+            });
+            hosts.members[host].push(rank);
+            hosts.host_of.push(host);
+        }
+        hosts
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.members.len()
+    }
+
+    #[inline]
+    pub fn host_of(&self, rank: usize) -> usize {
+        self.host_of[rank]
+    }
+
+    /// The ranks on `host`, ascending.
+    #[inline]
+    pub fn members(&self, host: usize) -> &[usize] {
+        &self.members[host]
+    }
+}

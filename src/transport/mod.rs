@@ -1,0 +1,20 @@
+//! Frames from one rank to another: shared memory within a host, QUIC between hosts.
+//!
+//! Both transports queue what they cannot send at once, so sending never waits. The protocol above
+//! bounds those queues, by credit and by asking `has_room` before each piece of a large message.
+
+pub(crate) mod quic;
+pub(crate) mod shm;
+
+use crate::error::Error;
+use crate::wire::Frame;
+
+/// Where a transport hands what arrives. Peers are world ranks. A sink may send.
+pub(crate) trait Sink {
+    /// One peer's frames come in the order sent, but for [`Body::Data`](crate::wire::Body::Data).
+    /// `Goodbye` follows all of them.
+    fn frame(&mut self, peer: usize, frame: Frame, payload: &[u8]);
+
+    /// `peer` died, fell silent or broke the protocol. Nothing more comes from it.
+    fn lost(&mut self, peer: usize, cause: Error);
+}

@@ -1,0 +1,5 @@
+//! Shared memory.
+
+mod card;
+
+pub(crate) use card::Card;

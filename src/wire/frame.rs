@@ -1,0 +1,262 @@
+//! Frames. One is a head of little-endian 64-bit words, and then a payload.
+//!
+//! The first word holds the frame's type in its low byte and an element type or a service in its
+//! high half. The second is the context. The type decides the rest.
+
+use super::{MAX_PAYLOAD, Signature};
+use crate::element::TypeCode;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Names a communicator on all its ranks. Each derives it from its parent's, so none is reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Context(pub u64);
+
+/// The finaliser of SplitMix64 (Steele, Lea and Flood, 2014), over two words.
+pub(super) fn mix(seed: u64, word: u64) -> u64 {
+    let scramble = |mut x: u64| {
+        x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        x ^ x >> 31
+    };
+    scramble(scramble(seed.wrapping_add(0x9e37_79b9_7f4a_7c15)) ^ word)
+}
+
+impl Context {
+    pub const WORLD: Self = Self(0x2545_f491_4f6c_dd1c);
+
+    /// The context made by this one's collective number `sequence`.
+    pub fn child(self, sequence: u64) -> Self {
+        Self(mix(self.0, sequence) & !1)
+    }
+
+    /// A context that each rank opens in its own time. `purpose` keeps kinds of key apart.
+    pub fn keyed(self, purpose: u8, key: u64) -> Self {
+        Self(mix(mix(!self.0, purpose.into()), key) | 1)
+    }
+
+    /// Whether frames for this context can arrive before this rank has heard of it.
+    pub fn is_keyed(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// What a message is matched by, besides its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Channel {
+    User { tag: u64, element: TypeCode },
+    Collective { sequence: u64, signature: Signature },
+}
+
+/// A sender's number for a rendezvous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TransferId(pub u64);
+
+/// Where a rank on the same host can find some bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// At this offset in their owner's shared segment.
+    Segment(u64),
+    /// At this address in their owner's private memory.
+    Private(u64),
+    /// Nowhere: ask for them.
+    Hidden,
+}
+
+impl Place {
+    #[inline]
+    pub fn to_word(self) -> u64 {
+        match self {
+            Self::Hidden => 0,
+            Self::Segment(offset) => 1 << 62 | offset,
+            Self::Private(address) => 2 << 62 | address,
+        }
+    }
+
+    #[inline]
+    pub fn from_word(word: u64) -> Self {
+        match (word >> 62, word & (u64::MAX >> 2)) {
+            (1, offset) => Self::Segment(offset),
+            (2, address) => Self::Private(address),
+            _ => Self::Hidden,
+        }
+    }
+}
+
+/// A message that stays with its sender until a receive wants it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub id: TransferId,
+    pub len: u64,
+    pub place: Place,
+}
+
+/// Which part of an actor a [`Body::Service`] frame is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ServiceId(pub u32);
+
+impl ServiceId {
+    /// The actor itself: faults, and questions about stalled collectives.
+    pub const CONTROL: Self = Self(0);
+    pub const WINDOW: Self = Self(1);
+    pub const AGREEMENT: Self = Self(2);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Body {
+    /// A whole message, in the payload. It spends credit.
+    Eager(Channel),
+    /// A message's envelope.
+    Offer(Channel, Offer),
+    /// Asks for an offered message to be sent as `Data`.
+    Accept(TransferId),
+    /// A piece of an accepted message. One message's pieces stay in order, but may fall behind
+    /// other frames, and a transport may split them further.
+    Data { id: TransferId, offset: u64 },
+    /// The receiver has copied an offered message out of the sender's memory.
+    Taken(TransferId),
+    /// Where in its segment the sender keeps its slot for this communicator.
+    Slot(u64),
+    /// The sender is done with this communicator, and with all memory lent to it there.
+    Closed,
+    /// The payload is for a service.
+    Service(ServiceId),
+    /// Returns credit for this many bytes. The context means nothing.
+    Credit(u64),
+    /// The sender leaves the job. The context means nothing.
+    Goodbye,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Frame {
+    pub context: Context,
+    pub body: Body,
+}
+
+/// An encoded frame without its payload.
+pub(crate) struct Head {
+    words: [u64; Self::MAX_LEN / 8],
+    count: usize,
+}
+
+impl Head {
+    pub const MAX_LEN: usize = 64;
+
+    #[inline(always)]
+    fn push(&mut self, word: u64) {
+        self.words[self.count] = word.to_le();
+        self.count += 1;
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.words[..self.count])
+    }
+}
+
+const EAGER: u8 = 1;
+const OFFER: u8 = 2;
+const COLLECTIVE_EAGER: u8 = 3;
+const COLLECTIVE_OFFER: u8 = 4;
+const ACCEPT: u8 = 5;
+const DATA: u8 = 6;
+const TAKEN: u8 = 7;
+const SLOT: u8 = 8;
+const CLOSED: u8 = 9;
+const SERVICE: u8 = 10;
+const CREDIT: u8 = 11;
+const GOODBYE: u8 = 12;
+
+impl Frame {
+    #[inline(always)]
+    pub fn encode(&self) -> Head {
+        let (kind, detail) = match self.body {
+            Body::Eager(Channel::User { element, .. }) => (EAGER, element.0),
+            Body::Offer(Channel::User { element, .. }, _) => (OFFER, element.0),
+            Body::Eager(_) => (COLLECTIVE_EAGER, 0),
+            Body::Offer(..) => (COLLECTIVE_OFFER, 0),
+            Body::Accept(_) => (ACCEPT, 0),
+            Body::Data { .. } => (DATA, 0),
+            Body::Taken(_) => (TAKEN, 0),
+            Body::Slot(_) => (SLOT, 0),
+            Body::Closed => (CLOSED, 0),
+            Body::Service(service) => (SERVICE, service.0),
+            Body::Credit(_) => (CREDIT, 0),
+            Body::Goodbye => (GOODBYE, 0),
+        };
+        let mut head = Head { words: [0; _], count: 0 };
+        head.push(u64::from(kind) | u64::from(detail) << 32);
+        head.push(self.context.0);
+        if let Body::Eager(channel) | Body::Offer(channel, _) = self.body {
+            match channel {
+                Channel::User { tag, .. } => head.push(tag),
+                Channel::Collective { sequence, signature: Signature([first, second]) } => {
+                    head.push(sequence);
+                    head.push(first);
+                    head.push(second);
+                }
+            }
+        }
+        match self.body {
+            Body::Offer(_, offer) => {
+                head.push(offer.id.0);
+                head.push(offer.len);
+                head.push(offer.place.to_word());
+            }
+            Body::Data { id, offset } => {
+                head.push(id.0);
+                head.push(offset);
+            }
+            Body::Accept(TransferId(word)) | Body::Taken(TransferId(word)) => head.push(word),
+            Body::Slot(word) | Body::Credit(word) => head.push(word),
+            Body::Eager(_) | Body::Closed | Body::Service(_) | Body::Goodbye => {}
+        }
+        head
+    }
+
+    /// Splits `bytes` into a frame and its payload. The head alone decodes too.
+    #[inline(always)]
+    pub fn decode(bytes: &[u8]) -> Result<(Self, &[u8])> {
+        Self::parse(bytes).ok_or_else(|| {
+            Error::new(ErrorKind::Protocol, format!("a malformed frame of {} bytes", bytes.len()))
+        })
+    }
+
+    #[inline(always)]
+    fn parse(mut bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let mut word = || {
+            let (first, rest) = bytes.split_first_chunk()?;
+            bytes = rest;
+            Some(u64::from_le_bytes(*first))
+        };
+        let (first, context) = (word()?, Context(word()?));
+        let (kind, detail) = (u8::try_from(first as u32).ok()?, (first >> 32) as u32);
+        let body = match kind {
+            EAGER | OFFER | COLLECTIVE_EAGER | COLLECTIVE_OFFER => {
+                let channel = if matches!(kind, EAGER | OFFER) {
+                    Channel::User { tag: word()?, element: TypeCode(detail) }
+                } else {
+                    let sequence = word()?;
+                    Channel::Collective { sequence, signature: Signature([word()?, word()?]) }
+                };
+                if matches!(kind, EAGER | COLLECTIVE_EAGER) {
+                    Body::Eager(channel)
+                } else {
+                    let (id, len) = (TransferId(word()?), word()?);
+                    Body::Offer(channel, Offer { id, len, place: Place::from_word(word()?) })
+                }
+            }
+            ACCEPT => Body::Accept(TransferId(word()?)),
+            DATA => Body::Data { id: TransferId(word()?), offset: word()? },
+            TAKEN => Body::Taken(TransferId(word()?)),
+            SLOT => Body::Slot(word()?),
+            CLOSED => Body::Closed,
+            SERVICE => Body::Service(ServiceId(detail)),
+            CREDIT => Body::Credit(word()?),
+            GOODBYE => Body::Goodbye,
+            _ => return None,
+        };
+        let has_payload = matches!(body, Body::Eager(_) | Body::Data { .. } | Body::Service(_));
+        let most = if has_payload { MAX_PAYLOAD } else { 0 };
+        (bytes.len() <= most).then_some((Self { context, body }, bytes))
+    }
+}

@@ -1,0 +1,18 @@
+//! What ranks say to each other, on either transport.
+
+pub(crate) mod codec;
+mod frame;
+mod signature;
+
+pub(crate) use frame::{Body, Channel, Context, Frame, Head, Offer, Place, ServiceId, TransferId};
+pub(crate) use signature::{Kind, Signature};
+
+/// Ranks of different versions refuse each other. Raise it with any change to a frame, to a
+/// shared-memory layout or to the order of an algorithm's messages.
+pub(crate) const VERSION: u32 = 1;
+
+/// The most payload that one frame carries.
+pub(crate) const MAX_PAYLOAD: usize = 64 * 1024;
+
+/// The most ranks in a job: a signature has 24 bits for its root.
+pub(crate) const MAX_RANKS: usize = 1 << 24;
