@@ -20,6 +20,12 @@ use crate::wire::{Kind, Signature};
 /// | scatter | `p·n` at the root, else empty | `n` |
 /// | alltoall | `p·n` | `p·n` |
 /// | the `v` kinds | blocks end to end, by `counts.send` | likewise by `counts.recv` |
+/// | neighbor_allgather | `n` | `n` for each source |
+/// | neighbor_alltoall | `n` for each destination | `n` for each source |
+///
+/// Allgatherv and reduce_scatter need only `counts.recv`, which all ranks share. Gatherv needs
+/// `counts.recv` and scatterv `counts.send`, at the root alone; elsewhere both may be empty. The
+/// neighbour kinds need `counts.neighbors`, and neighbor_alltoallv a count for each of them too.
 pub(crate) struct Call {
     pub kind: Kind,
     /// 0 for a kind that has none.
@@ -36,6 +42,29 @@ pub(crate) struct Call {
 pub(crate) struct Counts {
     pub send: Vec<usize>,
     pub recv: Vec<usize>,
+    pub neighbors: Neighbors,
+}
+
+/// Whom a neighbour collective's blocks come from and go to, one entry for each block.
+///
+/// A rank may be listed many times, and may list itself. `None` is no neighbour: its block keeps
+/// its place, but is neither sent nor written.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Neighbors {
+    pub sources: Vec<Option<usize>>,
+    pub destinations: Vec<Option<usize>>,
+    pub pairing: Pairing,
+}
+
+/// Which of several blocks between the same two ranks lands where.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Pairing {
+    /// The first sent is the first received.
+    #[default]
+    Graph,
+    /// Both lists hold the lower and then the upper neighbour of each dimension. What is sent
+    /// downwards arrives from above, even where those two are one rank.
+    Grid,
 }
 
 impl Call {
@@ -55,6 +84,7 @@ impl Call {
             (Kind::ReduceScatter | Kind::Allgatherv, Some(counts)) => {
                 Signature::digest(&counts.recv)
             }
+            (Kind::NeighborAllgather, _) => (self.input.len() / self.element.size) as u64,
             (_, Some(_)) => 0,
             (Kind::Scatter, None) => (self.output.len() / self.element.size) as u64,
             (_, None) => (self.input.len() / self.element.size) as u64,

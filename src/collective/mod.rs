@@ -5,7 +5,7 @@ mod call;
 pub(crate) mod host;
 
 pub use algorithm::Algorithm;
-pub(crate) use call::{Call, Counts};
+pub(crate) use call::{Call, Counts, Neighbors, Pairing};
 
 use crate::error::Result;
 use crate::link::{Host, Link};
