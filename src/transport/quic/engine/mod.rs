@@ -1,0 +1,400 @@
+//! All of a rank's connections, and the order in which they get to read and write.
+
+mod meeting;
+mod turns;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use quinn_proto::{ConnectionHandle, DatagramEvent, EcnCodepoint, Endpoint, Transmit};
+use quinn_udp::RecvMeta;
+
+use self::turns::Turns;
+use super::connection::{Connection, Farewell};
+use super::inbox::{Arrival, GOODBYE, Verdict};
+use super::outbox::{Blocks, Outbox};
+use super::socket::Socket;
+use super::tuning::Tuning;
+use crate::wire::Frame;
+
+/// The most bytes that one call transmits, and the most that it delivers: some 60 µs of work.
+const BUDGET: usize = 256 * 1024;
+
+/// How long an acknowledgement waits for a reply to ride on.
+const REPLY_WAIT: Duration = Duration::from_micros(50);
+/// It does not wait once it is for this many bytes.
+const WORTH_ACKNOWLEDGING: usize = 128 * 1024;
+/// A peer that is owed this much may have more held back, which any acknowledgement can release.
+const BACKLOG: usize = 2 * 1024;
+
+/// The limits on the bytes owed to a peer, between which room follows the congestion window.
+const LEAST_ROOM: usize = 256 * 1024;
+const MOST_ROOM: usize = 4 << 20;
+
+/// How long to leave a full socket alone.
+const FULL_SOCKET_WAIT: Duration = Duration::from_micros(100);
+
+/// How long a peer that has said goodbye may be silent before it is taken to have closed.
+const DEPARTURE_WAIT: Duration = Duration::from_millis(200);
+
+/// Keeps sums of instants in range.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(super) struct Engine {
+    rank: usize,
+    addresses: Vec<SocketAddr>,
+    timeout: Duration,
+    tuning: Tuning,
+    socket: Arc<Socket>,
+    endpoint: Endpoint,
+    peers: Vec<Peer>,
+    /// By handle.
+    connections: Vec<Option<Box<Connection>>>,
+    phase: Phase,
+
+    to_call: Vec<usize>,
+    to_read: Turns,
+    to_write: Turns,
+    /// Connections that will write at `answer_by`, unless a frame gives them cause before.
+    to_answer: Turns,
+    answer_by: Instant,
+    /// No connection has a timer before this.
+    next_timer: Instant,
+    /// Losses of peers that there never was a connection to.
+    unreachable: Vec<(usize, Arrival)>,
+    /// Whether something has happened that no poll has reported.
+    has_news: bool,
+
+    blocks: Blocks,
+    packets: Vec<u8>,
+    /// The contents of `packets`, if the socket had no room for them.
+    refused: Option<Transmit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Leaving,
+    Closed,
+}
+
+enum Peer {
+    Unknown,
+    Present(Box<Correspondent>),
+    Gone,
+}
+
+#[derive(Default)]
+struct Correspondent {
+    outbox: Outbox,
+    /// The one connection that carries frames, once the two ranks have settled on it.
+    chosen: Option<ConnectionHandle>,
+    has_departed: bool,
+}
+
+impl Peer {
+    fn present(&mut self) -> Option<&mut Correspondent> {
+        match self {
+            Self::Present(correspondent) => Some(correspondent),
+            Self::Unknown | Self::Gone => None,
+        }
+    }
+}
+
+/// The outbox that `connection` carries.
+fn outbox_of<'a>(
+    peers: &'a mut [Peer],
+    handle: ConnectionHandle,
+    connection: &Connection,
+) -> Option<&'a mut Outbox> {
+    let correspondent = peers[connection.peer?].present()?;
+    (correspondent.chosen == Some(handle)).then_some(&mut correspondent.outbox)
+}
+
+impl Engine {
+    pub fn new(
+        rank: usize,
+        addresses: Vec<SocketAddr>,
+        socket: Arc<Socket>,
+        tuning: Tuning,
+        timeout: Duration,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            rank,
+            peers: addresses.iter().map(|_| Peer::Unknown).collect(),
+            addresses,
+            timeout: timeout.min(LONGEST_TIMEOUT),
+            endpoint: tuning.endpoint(),
+            tuning,
+            socket,
+            connections: Vec::new(),
+            phase: Phase::Running,
+            to_call: Vec::new(),
+            to_read: Turns::default(),
+            to_write: Turns::default(),
+            to_answer: Turns::default(),
+            answer_by: now,
+            next_timer: now + LONGEST_TIMEOUT,
+            unreachable: Vec::new(),
+            has_news: false,
+            blocks: Blocks::default(),
+            packets: Vec::new(),
+            refused: None,
+        }
+    }
+
+    /// True if `peer` is new, and will be called.
+    pub fn watch(&mut self, peer: usize) -> bool {
+        let is_new = self.make_known(peer);
+        if is_new {
+            self.to_call.push(peer);
+        }
+        is_new
+    }
+
+    fn make_known(&mut self, peer: usize) -> bool {
+        let is_new = matches!(self.peers[peer], Peer::Unknown) && self.phase != Phase::Closed;
+        if is_new {
+            let mut correspondent = Box::<Correspondent>::default();
+            if self.phase == Phase::Leaving {
+                correspondent.outbox.push(&GOODBYE, &[], &mut self.blocks);
+            }
+            self.peers[peer] = Peer::Present(correspondent);
+        }
+        is_new
+    }
+
+    pub fn send(&mut self, peer: usize, frame: &Frame, payload: &[u8]) {
+        self.post(peer, |outbox, blocks| outbox.push(frame, payload, blocks));
+    }
+
+    pub fn post(&mut self, peer: usize, fill: impl FnOnce(&mut Outbox, &mut Blocks)) {
+        self.watch(peer);
+        if let Some(correspondent) = self.peers[peer].present()
+            && !correspondent.has_departed
+        {
+            fill(&mut correspondent.outbox, &mut self.blocks);
+            self.to_write.extend(correspondent.chosen);
+        }
+    }
+
+    pub fn has_room(&self, peer: usize) -> bool {
+        let Peer::Present(correspondent) = &self.peers[peer] else { return true };
+        let connection =
+            correspondent.chosen.and_then(|handle| self.connections[handle.0].as_ref());
+        let window = connection.map_or(0, |it| it.quic.congestion_state().window() as usize);
+        let room = window.saturating_mul(2).clamp(LEAST_ROOM, MOST_ROOM);
+        correspondent.has_departed || correspondent.outbox.owed() < room
+    }
+
+    pub fn receive(&mut self, now: Instant, meta: &RecvMeta, datagram: BytesMut) {
+        if self.phase == Phase::Closed {
+            return;
+        }
+        let (len, mut reply) = (datagram.len(), Vec::new());
+        let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+        let response =
+            match self.endpoint.handle(now, meta.addr, meta.dst_ip, ecn, datagram, &mut reply) {
+                Some(DatagramEvent::ConnectionEvent(handle, event)) => {
+                    if let Some(connection) = &mut self.connections[handle.0] {
+                        connection.receive(now, event, len);
+                        self.react(now, handle);
+                        self.plan_answer(now, handle);
+                    }
+                    None
+                }
+                Some(DatagramEvent::NewConnection(caller)) => self.answer(now, caller, &mut reply),
+                Some(DatagramEvent::Response(response)) => Some(response),
+                None => None,
+            };
+        if let Some(response) = response {
+            self.socket.try_send(&response, &reply);
+        }
+    }
+
+    fn plan_answer(&mut self, now: Instant, handle: ConnectionHandle) {
+        self.has_news = true;
+        let Some(connection) = &self.connections[handle.0] else { return };
+        let can_wait = outbox_of(&mut self.peers, handle, connection).is_some_and(|outbox| {
+            outbox.reclaim(&mut self.blocks);
+            outbox.owed() < BACKLOG && connection.unanswered < WORTH_ACKNOWLEDGING
+        });
+        if can_wait {
+            if self.to_answer.is_empty() {
+                self.answer_by = now + REPLY_WAIT;
+            }
+            self.to_answer.push(handle);
+        } else {
+            self.to_write.push(handle);
+        }
+        if connection.is_readable() {
+            self.to_read.push(handle);
+        }
+    }
+
+    fn stop_waiting_for_replies(&mut self) {
+        self.to_write.extend(std::iter::from_fn(|| self.to_answer.pop()));
+    }
+
+    pub fn run_timers(&mut self, now: Instant) {
+        if now >= self.answer_by {
+            self.stop_waiting_for_replies();
+        }
+        if now < self.next_timer {
+            return;
+        }
+        // Not even the keeper ran, so this process was suspended, probably with the whole job.
+        let was_suspended = now - self.next_timer > self.timeout / 4;
+        for handle in (0..self.connections.len()).map(ConnectionHandle) {
+            let Some(connection) = &mut self.connections[handle.0] else { continue };
+            if was_suspended {
+                connection.forgive_silence(now);
+            }
+            if connection.ending.is_some() || now < connection.deadline(self.timeout) {
+                continue;
+            }
+            if connection.silence(now) >= self.timeout {
+                self.time_out(now, handle);
+            } else {
+                connection.run_timers(now, self.timeout);
+                self.to_write.push(handle);
+                self.react(now, handle);
+            }
+        }
+        self.find_next_timer(now);
+    }
+
+    fn find_next_timer(&mut self, now: Instant) {
+        let live = self.connections.iter_mut().flatten().filter(|it| it.ending.is_none());
+        let deadlines = live.map(|connection| connection.deadline(self.timeout));
+        self.next_timer = deadlines.min().unwrap_or(now + LONGEST_TIMEOUT);
+    }
+
+    /// Moves a share of what has come to `arrivals`. True if anything has happened lately.
+    pub fn collect(&mut self, arrivals: &mut Vec<(usize, Arrival)>) -> bool {
+        arrivals.append(&mut self.unreachable);
+        let mut budget = BUDGET;
+        while budget > 0
+            && let Some(handle) = self.to_read.pop()
+        {
+            let Some(connection) = &mut self.connections[handle.0] else { continue };
+            let Some(peer) = connection.peer else { continue };
+            if connection.read(&mut budget, |arrival| arrivals.push((peer, arrival))) {
+                self.to_write.push(handle);
+            }
+            if connection.is_readable() {
+                self.to_read.push(handle);
+            } else if let Some(ending) = connection.ending.take() {
+                arrivals.push((peer, ending));
+                self.forget(handle);
+            }
+        }
+        std::mem::take(&mut self.has_news) || !arrivals.is_empty()
+    }
+
+    pub fn abide_by(&mut self, peer: usize, verdict: Verdict<'_>) {
+        let Some(correspondent) = self.peers[peer].present() else { return };
+        match (verdict, correspondent.chosen) {
+            (Verdict::Departed, _) => correspondent.has_departed = true,
+            (Verdict::BrokeProtocol(cause), chosen) => {
+                self.peers[peer] = Peer::Gone;
+                if let Some(handle) = chosen {
+                    self.hang_up(Instant::now(), handle, Farewell::Aborted, cause.cause());
+                    self.forget(handle);
+                }
+            }
+        }
+    }
+
+    /// Gives the connections that have something to send a batch each, in turn.
+    pub fn transmit(&mut self, now: Instant) {
+        while let Some(peer) = self.to_call.pop() {
+            self.call(now, peer);
+        }
+        self.refused.take_if(|refused| self.socket.try_send(refused, &self.packets));
+        let mut budget = BUDGET;
+        while budget > 0
+            && self.refused.is_none()
+            && let Some(handle) = self.to_write.pop()
+        {
+            let Some(connection) = &mut self.connections[handle.0] else { continue };
+            if let Some(outbox) = outbox_of(&mut self.peers, handle, connection) {
+                outbox.write(&mut connection.quic);
+            }
+            connection.unanswered = 0;
+            self.to_answer.remove(handle);
+            self.packets.clear();
+            let batch_len = self.socket.batch_len(connection.quic.current_mtu());
+            if let Some(batch) = connection.quic.poll_transmit(now, batch_len, &mut self.packets) {
+                budget = budget.saturating_sub(batch.size);
+                self.refused = (!self.socket.try_send(&batch, &self.packets)).then_some(batch);
+                self.to_write.push(handle);
+            }
+            if connection.ending.is_none() {
+                self.next_timer = self.next_timer.min(connection.deadline(self.timeout));
+            }
+        }
+    }
+
+    /// Does now what would otherwise wake a sleeper in a moment.
+    pub fn settle(&mut self, now: Instant) {
+        self.stop_waiting_for_replies();
+        self.transmit(now);
+        self.find_next_timer(now);
+    }
+
+    /// When there is next work that no datagram announces.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        if self.has_news || !self.to_read.is_empty() {
+            now
+        } else if self.refused.is_some() {
+            now + FULL_SOCKET_WAIT
+        } else if !self.to_write.is_empty() {
+            now
+        } else if !self.to_answer.is_empty() {
+            self.next_timer.min(self.answer_by)
+        } else {
+            self.next_timer
+        }
+    }
+
+    pub fn say_goodbye(&mut self) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Leaving;
+            for correspondent in self.peers.iter_mut().filter_map(Peer::present) {
+                correspondent.outbox.push(&GOODBYE, &[], &mut self.blocks);
+                self.to_write.extend(correspondent.chosen);
+            }
+        }
+    }
+
+    pub fn is_flushed(&mut self) -> bool {
+        let now = Instant::now();
+        self.peers.iter_mut().filter_map(Peer::present).all(|correspondent| {
+            let is_paid = correspondent.outbox.owed() == 0;
+            match correspondent.chosen.and_then(|handle| self.connections[handle.0].as_mut()) {
+                None => is_paid,
+                Some(it) if correspondent.has_departed && it.silence(now) > DEPARTURE_WAIT => true,
+                Some(it) => is_paid && !(self.phase == Phase::Leaving && it.has_open_lanes()),
+            }
+        })
+    }
+
+    pub fn close(&mut self) {
+        let (farewell, reason) = match self.phase {
+            Phase::Leaving => (Farewell::Left, "it left before all that it sent had arrived"),
+            _ => (Farewell::Aborted, "it stopped without a goodbye"),
+        };
+        self.phase = Phase::Closed;
+        self.to_call.clear();
+        self.peers.fill_with(|| Peer::Gone);
+        let now = Instant::now();
+        for handle in (0..self.connections.len()).map(ConnectionHandle) {
+            self.hang_up(now, handle, farewell, reason);
+            self.forget(handle);
+        }
+    }
+}
