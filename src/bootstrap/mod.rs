@@ -1,1 +1,72 @@
 //! Finding the other ranks.
+//!
+//! [`launcher`] reads a rank's place in its job from the environment, and [`processes`] brings the
+//! ranks together over authenticated sockets. Ranks within one process meet in [`threads`].
+
+mod address;
+mod cards;
+mod channel;
+mod door;
+mod launcher;
+mod placement;
+mod processes;
+mod secret_file;
+mod socket;
+mod star;
+mod threads;
+mod venue;
+
+use async_trait::async_trait;
+
+use crate::config::{Config, Variables};
+use crate::error::Result;
+use crate::topology::HostId;
+use crate::transport::{quic, shm};
+use launcher::Launcher;
+use star::Deadline;
+pub(crate) use threads::meet_in_process;
+
+/// What a rank knows once its whole job has come together.
+pub(crate) struct Meeting {
+    pub rank: usize,
+    /// By rank.
+    pub hosts: Vec<HostId>,
+    /// `None` if the job has one host.
+    pub network: Option<quic::Setup>,
+    neighbours: Option<Box<dyn Bootstrap>>,
+}
+
+impl Meeting {
+    /// The cards of all the ranks on this rank's host, in rank order, its own included.
+    ///
+    /// Each of them calls this once, on the runtime that it met on. `own.doorbell` must be one end
+    /// of a socket pair that this process made.
+    pub async fn exchange(&mut self, own: shm::Card) -> Result<Vec<shm::Card>> {
+        self.neighbours.take().expect("cards are exchanged once").exchange(own).await
+    }
+}
+
+/// A rank's way to the others on its host, be they processes or threads.
+#[async_trait]
+trait Bootstrap: Send {
+    async fn exchange(self: Box<Self>, own: shm::Card) -> Result<Vec<shm::Card>>;
+}
+
+/// Whether a launcher started this process as a rank.
+pub(crate) fn is_launched() -> bool {
+    Launcher::detect(&Variables::of_this_process()).is_some()
+}
+
+/// Waits for the rest of the job. With no launcher, the job is this process alone.
+pub(crate) async fn meet(config: &Config) -> Result<Meeting> {
+    let deadline = Deadline::after(config.startup_timeout);
+    let variables = Variables::of_this_process();
+    let invitation = match Launcher::detect(&variables) {
+        Some(launcher) => launcher.invitation(&variables, deadline).await?,
+        None => None,
+    };
+    match invitation {
+        Some(invitation) => processes::meet(invitation, config, deadline).await,
+        None => Ok(meet_in_process(1, config)?.remove(0)),
+    }
+}

@@ -1,0 +1,99 @@
+//! The address at which other hosts reach a rank.
+
+use std::ffi::CStr;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use crate::config::Variables;
+use crate::error::{Error, Result};
+
+pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+/// The user's choice: an address, or an interface, whose name can be the same on every host.
+pub(super) fn chosen(variables: &Variables) -> Result<Option<IpAddr>> {
+    variables.get("UNISONO_ADDRESS", |text| {
+        match text.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
+            Ok(ip) if ip.is_unspecified() => Err("other hosts cannot send to that".to_owned()),
+            Ok(ip) => Ok(ip),
+            Err(_) => {
+                let addresses = addresses_of(text).map_err(|error| error.to_string())?;
+                let best = addresses.into_iter().min_by_key(IpAddr::is_ipv6);
+                best.ok_or("expected an IP address, or an interface that has one".to_owned())
+            }
+        }
+    })
+}
+
+/// The address that routes to the coordinator, which other hosts know as `coordinator`. This rank
+/// reached it from `caller`, which will not do if it is loopback or of the other family.
+pub(super) fn facing(coordinator: IpAddr, caller: Option<IpAddr>) -> Result<IpAddr> {
+    let serves = |ip: &IpAddr| !ip.is_loopback() && ip.is_ipv4() == coordinator.is_ipv4();
+    let route = || {
+        // Connecting a UDP socket picks its source address and sends nothing, so any port will do.
+        let probe = UdpSocket::bind((any_like(coordinator), 0))?;
+        probe.connect((coordinator, 1))?;
+        Ok(probe.local_addr()?.ip())
+    };
+    let no_route = |error: io::Error| Error::io(&format!("find a route to {coordinator}"), error);
+    caller.filter(serves).map_or_else(route, Ok).map_err(no_route)
+}
+
+/// A socket on a free port of `ip`.
+pub(super) fn bind(ip: IpAddr) -> Result<(UdpSocket, SocketAddr)> {
+    let bound = UdpSocket::bind((ip, 0)).and_then(|socket| Ok((socket.local_addr()?, socket)));
+    let (address, socket) = bound.map_err(|error| Error::io(&format!("listen on {ip}"), error))?;
+    Ok((socket, address))
+}
+
+fn any_like(ip: IpAddr) -> IpAddr {
+    if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
+
+/// Leaves out link-local IPv6 addresses, which mean nothing without the sender's interface.
+fn addresses_of(interface: &str) -> io::Result<Vec<IpAddr>> {
+    let mut list = std::ptr::null_mut();
+    // SAFETY: `list` is a valid place for the pointer.
+    if unsafe { libc::getifaddrs(&mut list) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let mut found = Vec::new();
+    // SAFETY: until it is freed, the list's entries are valid, each name is a C string, and each
+    // address is null or of the type that its family names.
+    unsafe {
+        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            let (name, address) = (CStr::from_ptr(entry.ifa_name), entry.ifa_addr);
+            if address.is_null() || name.to_bytes() != interface.as_bytes() {
+                continue;
+            }
+            match i32::from((*address).sa_family) {
+                libc::AF_INET => {
+                    let ip = (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
+                    found.push(IpAddr::from(ip.to_ne_bytes()));
+                }
+                libc::AF_INET6 => {
+                    let ip = (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr;
+                    found.push(IpAddr::from(ip));
+                }
+                _ => {}
+            }
+        }
+        libc::freeifaddrs(list);
+    }
+    found.retain(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_user_names_an_address_or_an_interface() {
+        let choose = |text| chosen(&Variables::of(&[("UNISONO_ADDRESS", text)]));
+        assert_eq!(choose("lo").unwrap(), Some(LOOPBACK));
+        assert_eq!(choose("[fd00::1]").unwrap(), "fd00::1".parse().ok());
+        for bad in ["0.0.0.0", "no-such-interface", "10.0.0.1:7000"] {
+            assert!(choose(bad).unwrap_err().to_string().contains("UNISONO_ADDRESS"));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! A job's secret.
+
+use std::str::FromStr;
+
+use ring::hmac;
+use ring::rand::SystemRandom;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The 256 bits that only a job's ranks know.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Secret(pub [u8; 32]);
+
+impl Secret {
+    pub fn generate() -> Self {
+        let random = ring::rand::generate(&SystemRandom::new());
+        Self(random.expect("Linux has had getrandom since 3.17").expose())
+    }
+
+    pub fn to_hex(&self) -> String {
+        self.0.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// A secret for one `purpose` and `context`, which tells nothing of this one.
+    pub fn derive(&self, purpose: &str, context: &[u8]) -> Self {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.0);
+        let tag = hmac::sign(&key, &[purpose.as_bytes(), b"\0", context].concat());
+        Self(tag.as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+}
+
+impl FromStr for Secret {
+    type Err = Error;
+
+    /// The error never quotes `text`, which may be one slip away from the real secret.
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let digits: Option<Vec<u32>> = text.chars().map(|digit| digit.to_digit(16)).collect();
+        match digits {
+            Some(hex) if hex.len() == 64 => {
+                Ok(Self(std::array::from_fn(|at| (hex[2 * at] << 4 | hex[2 * at + 1]) as u8)))
+            }
+            _ => Err(Error::new(
+                ErrorKind::Config,
+                "a secret is 64 hexadecimal digits, as from `openssl rand -hex 32`",
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hex_survives_case_and_line_ends() {
+        let secret = Secret::generate();
+        let saved = format!("\u{feff}{}\r\n", secret.to_hex().to_uppercase());
+        assert!(saved.parse::<Secret>().unwrap() == secret);
+        assert!(secret.to_hex()[1..].parse::<Secret>().is_err());
+        assert!("+f".repeat(32).parse::<Secret>().is_err());
+    }
+}
