@@ -18,8 +18,14 @@ mod bootstrap;
 mod launch;
 mod sim;
 
+#[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(feature = "cli")]
+pub use cli::command_line;
 pub use collective::Algorithm;
 pub use config::Transport;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
+pub use launch::OnFailure;
 pub use topology::Group;

@@ -1,0 +1,5 @@
+//! The `unisono` command.
+
+fn main() -> std::process::ExitCode {
+    unisono::command_line()
+}

@@ -1,0 +1,266 @@
+//! Running one host's ranks: it obeys [`Order`]s and sends [`Report`]s, and decides nothing.
+//!
+//! Only the tasks that it spawns wait for the launcher, so it can always deliver a signal.
+
+use std::collections::HashMap;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, SocketAddr};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, io};
+
+use bytes::Bytes;
+use rustix::process::{Pid, Signal, geteuid};
+use rustix::thread::CpuSet;
+use tokio::io::BufReader;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::process::{Child, Command};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::job::{self, Plan, Program};
+use super::message::{self, Exit, Milestone, Note, Order, Report, Request, Verdict};
+use super::output::{Chunk, Pump, Stream};
+use super::process::Group;
+use super::{cores, input};
+
+/// How long what the ranks started, such as a `tee`, may go on printing after the last has exited.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// A host's connection to the supervisor. Closing `orders` kills the ranks.
+pub(super) struct Uplink {
+    pub orders: mpsc::UnboundedReceiver<Order>,
+    pub reports: mpsc::Sender<Report>,
+    pub output: mpsc::Sender<Chunk>,
+}
+
+/// Returns when all the ranks have exited, and all that they printed is passed on.
+pub(super) async fn run(name: &str, plan: Plan, mut uplink: Uplink) {
+    match Host::start(&plan, &uplink) {
+        Ok(host) => host.serve(&mut uplink.orders).await,
+        Err(Verdict { status, cause }) => {
+            let cause = format!("on {name}, {cause}");
+            _ = uplink.reports.send(Report::Failed(Verdict { status, cause })).await;
+        }
+    }
+}
+
+struct Host {
+    group: Group,
+    running: HashMap<usize, Pid>,
+    exits: JoinSet<(usize, Exit)>,
+    listener: UnixListener,
+    /// Tethers that have yet to say whose they are.
+    callers: JoinSet<io::Result<(usize, UnixStream)>>,
+    tethers: HashMap<usize, mpsc::UnboundedSender<Request>>,
+    input: Option<mpsc::UnboundedSender<Bytes>>,
+    reports: mpsc::Sender<Report>,
+    /// Tasks that carry something to the launcher, and must finish lest it be lost.
+    carriers: JoinSet<()>,
+    stop: watch::Sender<()>,
+}
+
+impl Host {
+    fn start(plan: &Plan, uplink: &Uplink) -> Result<Self, Verdict> {
+        if let Some(directory) = &plan.directory {
+            env::set_current_dir(directory).map_err(|error| {
+                cannot(&format!("enter the working directory {}", directory.display()), error)
+            })?;
+        }
+        let group = Group::new().map_err(|error| cannot("start a process", error))?;
+        let (tether, listener) = listen().map_err(|error| cannot("listen for ranks", error))?;
+        let mut host = Self {
+            group,
+            running: HashMap::new(),
+            exits: JoinSet::new(),
+            listener,
+            callers: JoinSet::new(),
+            tethers: HashMap::new(),
+            input: None,
+            reports: uplink.reports.clone(),
+            carriers: JoinSet::new(),
+            stop: watch::Sender::new(()),
+        };
+        let pump = Pump {
+            chunks: uplink.output.clone(),
+            interactive: plan.interactive,
+            stop: host.stop.subscribe(),
+        };
+        let shares = if plan.bind { cores::shares(plan.ranks.len()) } else { Vec::new() };
+        for (index, &rank) in plan.ranks.iter().enumerate() {
+            let child = host.spawn(plan, rank, &tether, shares.get(index).copied())?;
+            host.adopt(rank, child, &pump);
+        }
+        Ok(host)
+    }
+
+    fn spawn(
+        &self,
+        plan: &Plan,
+        rank: usize,
+        tether: &str,
+        cores: Option<CpuSet>,
+    ) -> Result<Child, Verdict> {
+        let program = match &plan.program {
+            Program::Named(name) => name.into(),
+            Program::Own => {
+                env::current_exe().map_err(|error| cannot("find this program", error))?
+            }
+        };
+        let mut command = Command::new(&program);
+        if let (Program::Own, Some(name)) = (&plan.program, env::args_os().next()) {
+            command.arg0(name);
+        }
+        for name in job::RESERVED {
+            command.env_remove(name);
+        }
+        command.args(&plan.arguments).envs(plan.variables.iter().cloned());
+        command.env("UNISONO_RANK", rank.to_string()).env("UNISONO_TETHER", tether);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match rank {
+            0 if plan.relay_input => Stdio::piped(),
+            0 => Stdio::inherit(),
+            _ => Stdio::null(),
+        });
+        self.group.admit(&mut command, cores);
+        command.spawn().map_err(|error| cannot_run(&program, error))
+    }
+
+    fn adopt(&mut self, rank: usize, mut child: Child, pump: &Pump) {
+        if let Some(pipe) = child.stdin.take() {
+            let (input, chunks) = mpsc::unbounded_channel();
+            self.input = Some(input);
+            let (feed, mut stop) =
+                (input::feed(pipe, chunks, self.reports.clone()), pump.stop.clone());
+            tokio::spawn(async move {
+                tokio::select! { () = feed => {}, _ = stop.changed() => {} }
+            });
+        }
+        if let (Some(out), Some(err)) = (child.stdout.take(), child.stderr.take()) {
+            self.carriers.spawn(pump.clone().run(out, Some(rank), Stream::Out));
+            self.carriers.spawn(pump.clone().run(err, Some(rank), Stream::Err));
+        }
+        self.running.extend(child.id().and_then(|id| Some((rank, Pid::from_raw(id as i32)?))));
+        self.exits.spawn(async move {
+            let exit = child.wait().await.ok().and_then(|status| {
+                status.code().map(Exit::Status).or(status.signal().map(Exit::Signal))
+            });
+            (rank, exit.unwrap_or(Exit::Lost))
+        });
+    }
+
+    async fn serve(mut self, orders: &mut mpsc::UnboundedReceiver<Order>) {
+        let mut listening = true;
+        while !self.running.is_empty() {
+            tokio::select! {
+                order = orders.recv() => match order {
+                    Some(order) => self.obey(order),
+                    None => return self.signal(Signal::KILL),
+                },
+                Some(Ok((rank, exit))) = self.exits.join_next() => {
+                    self.running.remove(&rank);
+                    let reports = self.reports.clone();
+                    self.carriers.spawn(async move { _ = reports.send(Report::Exited(rank, exit)).await });
+                }
+                caller = self.listener.accept(), if listening => match caller {
+                    Ok((socket, _)) => _ = self.callers.spawn(identify(socket)),
+                    // Out of descriptors. Ranks can do without a tether, and trying again would spin.
+                    Err(_) => listening = false,
+                },
+                Some(caller) = self.callers.join_next() => {
+                    if let Ok(Ok((rank, socket))) = caller {
+                        self.tether(rank, socket);
+                    }
+                }
+            }
+        }
+        let Self { group, mut carriers, stop, tethers, .. } = self;
+        _ = timeout(LINGER, async { while carriers.join_next().await.is_some() {} }).await;
+        drop((group, stop, tethers));
+        while carriers.join_next().await.is_some() {}
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Signal(number) => {
+                if let Some(signal) = Signal::from_named_raw(number) {
+                    self.signal(signal);
+                }
+            }
+            Order::Tell(rank, request) => _ = self.tethers.get(&rank).map(|to| to.send(request)),
+            Order::Input(chunk) => _ = self.input.as_ref().map(|to| to.send(chunk)),
+            Order::Heartbeat => {}
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.group.signal(signal, self.running.values().copied());
+    }
+
+    /// A script may run several programs as one rank, so a new tether replaces the last.
+    fn tether(&mut self, rank: usize, socket: UnixStream) {
+        let (notes, requests) = socket.into_split();
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.tethers.insert(rank, sender);
+        tokio::spawn(carry_requests(receiver, requests, self.stop.subscribe()));
+        self.carriers.spawn(carry_notes(rank, notes, self.reports.clone()));
+    }
+}
+
+fn listen() -> io::Result<(String, UnixListener)> {
+    let name = job::socket_name();
+    let listener = net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    listener.set_nonblocking(true)?;
+    Ok((name, UnixListener::from_std(listener)?))
+}
+
+/// An abstract socket has no permissions, so the caller's user is checked instead.
+async fn identify(mut socket: UnixStream) -> io::Result<(usize, UnixStream)> {
+    if socket.peer_cred()?.uid() != geteuid().as_raw() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    Ok((message::read(&mut socket).await?, socket))
+}
+
+async fn carry_requests(
+    mut requests: mpsc::UnboundedReceiver<Request>,
+    mut socket: OwnedWriteHalf,
+    mut stop: watch::Receiver<()>,
+) {
+    while let Some(request) = requests.recv().await {
+        _ = message::write(&mut socket, &request).await;
+    }
+    // Closing the line kills a rank that still holds it, which only the end of the job may do.
+    // Shutting down both ways also ends `carry_notes`, once it has read what was sent.
+    _ = stop.changed().await;
+    _ = rustix::net::shutdown(socket.as_ref(), rustix::net::Shutdown::Both);
+}
+
+async fn carry_notes(rank: usize, socket: OwnedReadHalf, reports: mpsc::Sender<Report>) {
+    let mut socket = BufReader::new(socket);
+    while let Ok(note) = message::read(&mut socket).await {
+        _ = reports.send(Report::Note(rank, note)).await;
+    }
+    _ = reports.send(Report::Note(rank, Note::Reached(Milestone::Leaving))).await;
+}
+
+fn cannot(doing: &str, error: io::Error) -> Verdict {
+    Verdict { status: 1, cause: format!("cannot {doing}: {error}") }
+}
+
+/// With the status that a shell would give.
+fn cannot_run(program: &Path, error: io::Error) -> Verdict {
+    let name = program.display();
+    let (status, hint) = match error.kind() {
+        io::ErrorKind::NotFound if !program.is_file() => (127, String::new()),
+        io::ErrorKind::NotFound if program.parent() == Some(Path::new("")) => {
+            (127, format!("; write ./{name} for the file in this directory"))
+        }
+        io::ErrorKind::NotFound => (127, "; it is there, but its interpreter is not".into()),
+        _ => (126, String::new()),
+    };
+    Verdict { status, cause: format!("cannot run {name}: {error}{hint}") }
+}

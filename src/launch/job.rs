@@ -1,0 +1,167 @@
+//! What the user asked to have run, and each host's part of it.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::placement::Placement;
+use crate::config::{self, Secret, Transport};
+use crate::error::{Error, Result};
+
+/// Variables that mean something else to a rank than to its launcher, so are never passed on.
+pub(crate) const RESERVED: [&str; 7] = [
+    "UNISONO_RANK",
+    "UNISONO_RANKS",
+    "UNISONO_SIZE",
+    "UNISONO_SECRET",
+    "UNISONO_COORDINATOR",
+    "UNISONO_TETHER",
+    "UNISONO_TRACE",
+];
+
+/// What the launcher does with the other ranks when one fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnFailure {
+    /// Ends them, and exits with the status of the first failure.
+    #[default]
+    Abort,
+    /// Lets them run on, so that they can recover.
+    Continue,
+}
+
+impl OnFailure {
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "abort" => Ok(Self::Abort),
+            "continue" => Ok(Self::Continue),
+            _ => Err("expected abort or continue"),
+        }
+    }
+
+    pub(crate) fn from_environment() -> Result<Option<Self>> {
+        config::variable("UNISONO_ON_FAILURE", Self::parse)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Program {
+    /// A path, or a name to look up in the host's `PATH`.
+    Named(OsString),
+    /// The executable that starts the ranks on their host.
+    Own,
+}
+
+pub(crate) struct Job {
+    pub program: Program,
+    pub arguments: Vec<OsString>,
+    pub placement: Placement,
+    /// Variables that every rank gets, wherever it runs.
+    pub exports: Vec<(OsString, OsString)>,
+    /// `None`, here and in `virtual_hosts`, leaves the choice to the environment and the program.
+    pub transport: Option<Transport>,
+    pub virtual_hosts: Option<usize>,
+    pub on_failure: OnFailure,
+    pub bind: bool,
+    pub label: bool,
+    pub timeout: Option<Duration>,
+    pub trace: Option<PathBuf>,
+}
+
+/// All that a host needs to start its ranks. It holds the secret, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub program: Program,
+    pub arguments: Vec<OsString>,
+    pub ranks: Vec<usize>,
+    pub variables: Vec<(OsString, OsString)>,
+    /// `None` on the launcher's own host, where it is inherited.
+    pub directory: Option<OsString>,
+    pub bind: bool,
+    /// Whether rank 0's input comes by way of the launcher, rather than being inherited.
+    pub relay_input: bool,
+    /// Whether a person is watching, who needs to see prompts before their lines end.
+    pub interactive: bool,
+}
+
+impl Job {
+    pub(crate) fn new(program: Program, arguments: Vec<OsString>, placement: Placement) -> Self {
+        Self {
+            program,
+            arguments,
+            placement,
+            exports: Vec::new(),
+            transport: None,
+            virtual_hosts: None,
+            on_failure: OnFailure::Abort,
+            bind: true,
+            label: false,
+            timeout: None,
+            trace: None,
+        }
+    }
+
+    /// A plan for each of the placement's hosts, under a fresh secret.
+    pub(super) fn plans(&self) -> Result<Vec<Plan>> {
+        let variables = self.variables();
+        let directory =
+            || env::current_dir().map_err(|error| Error::io("find the working directory", error));
+        let plans = self.placement.hosts().iter().map(|host| {
+            let remote = host.login.is_some();
+            Ok(Plan {
+                program: self.program.clone(),
+                arguments: self.arguments.clone(),
+                ranks: host.ranks.clone(),
+                variables: variables.clone(),
+                directory: remote.then(directory).transpose()?.map(PathBuf::into_os_string),
+                bind: self.bind,
+                // Ranks have a process group of their own, which may not read the terminal.
+                relay_input: host.ranks.contains(&0) && (remote || io::stdin().is_terminal()),
+                interactive: io::stdout().is_terminal(),
+            })
+        });
+        plans.collect()
+    }
+
+    /// The variables that all ranks share. Of two with the same name, the later counts.
+    fn variables(&self) -> Vec<(OsString, OsString)> {
+        let is_setting = |name: &str| name.starts_with("UNISONO_") && !RESERVED.contains(&name);
+        let mut variables: Vec<_> =
+            env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)).collect();
+        variables.extend(self.exports.iter().cloned());
+
+        let mut set = |name: &str, value: &str| variables.push((name.into(), value.into()));
+        set("UNISONO_SIZE", &self.placement.size().to_string());
+        set("UNISONO_SECRET", &Secret::generate().to_hex());
+        set("UNISONO_COORDINATOR", &self.coordinator());
+        if let Some(transport) = self.transport {
+            set("UNISONO_TRANSPORT", &transport.to_string());
+        }
+        if let Some(count) = self.virtual_hosts {
+            set("UNISONO_VIRTUAL_HOSTS", &count.to_string());
+        }
+        if self.trace.is_some() {
+            set("UNISONO_TRACE", "1");
+        }
+        variables
+    }
+
+    fn coordinator(&self) -> String {
+        if self.placement.hosts().len() == 1 {
+            return format!("@{}", socket_name());
+        }
+        // The name that ssh knows a host by may be an alias that other hosts cannot resolve.
+        let chosen = env::var("UNISONO_COORDINATOR").ok();
+        let chosen = chosen.filter(|name| !name.is_empty() && !name.starts_with('@'));
+        chosen.unwrap_or_else(|| self.placement.first_host_name())
+    }
+}
+
+/// A name for an abstract Unix socket. Every user can list those, so it owes nothing to the secret.
+pub(super) fn socket_name() -> String {
+    format!("unisono-{}", &Secret::generate().to_hex()[..32])
+}

@@ -1,0 +1,139 @@
+//! What the launcher, its hosts and their ranks say to each other: each message is a 32-bit
+//! little-endian length and that many bytes.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::status::{RankStatus, TraceEvent};
+use crate::wire::codec;
+
+/// Above the 6 MiB that Linux allows a program's arguments and environment, with room for the
+/// status of a rank that has many thousands of communicators.
+const LIMIT: usize = 64 << 20;
+
+/// From the launcher to a host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Send this signal to every rank, and to all that they started.
+    Signal(i32),
+    Tell(usize, Request),
+    /// For rank 0's standard input, which an empty chunk closes.
+    Input(Bytes),
+    Heartbeat,
+}
+
+/// From a host to the launcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Report {
+    Note(usize, Note),
+    Exited(usize, Exit),
+    /// Rank 0's pipe has room for another [`Order::Input`].
+    WantsInput,
+    /// The host cannot run its ranks.
+    Failed(Verdict),
+}
+
+/// From the launcher to a rank.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Request {
+    Status,
+    /// The rank's last [`Milestone`] is on record.
+    Proceed,
+}
+
+/// From a rank to the launcher. The first message on a tether is the rank's number instead.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Note {
+    Reached(Milestone),
+    Status(RankStatus),
+    Trace(Vec<TraceEvent>),
+}
+
+/// A rank waits until each of these is on record. So the launcher learns of a cause before any of
+/// its effects, without comparing the clocks of hosts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Milestone {
+    /// It is about to wait for the other ranks.
+    Arrived,
+    /// All ranks have found each other.
+    Met,
+    /// It is about to leave the job, or its tether has closed.
+    Leaving,
+    Abort(i32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Exit {
+    Status(i32),
+    Signal(i32),
+    /// The connection to its host broke.
+    Lost,
+}
+
+/// Why a job ended badly.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Verdict {
+    pub status: i32,
+    pub cause: String,
+}
+
+pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = codec::encode::<LIMIT>(message).map_err(io::Error::other)?;
+    Ok([&(body.len() as u32).to_le_bytes(), &body[..]].concat())
+}
+
+pub(super) async fn write(
+    writer: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    writer.write_all(&encode(message)?).await?;
+    writer.flush().await
+}
+
+/// Not cancel-safe: a dropped call loses its place in the stream.
+pub(super) async fn read<T: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    let mut body = room_for(reader.read_u32_le().await?)?;
+    reader.read_exact(&mut body).await?;
+    codec::decode::<LIMIT, T>(&body).map_err(io::Error::other)
+}
+
+pub(super) fn read_blocking<T: DeserializeOwned>(mut reader: impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    reader.read_exact(&mut length)?;
+    let mut body = room_for(u32::from_le_bytes(length))?;
+    reader.read_exact(&mut body)?;
+    codec::decode::<LIMIT, T>(&body).map_err(io::Error::other)
+}
+
+fn room_for(length: u32) -> io::Result<Vec<u8>> {
+    if length as usize > LIMIT {
+        return Err(io::Error::other(format!("a message of {length} bytes is past the limit")));
+    }
+    Ok(vec![0; length as usize])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_message_is_read() {
+        let bytes = encode(&Report::Exited(7, Exit::Signal(9))).unwrap();
+        assert!(matches!(read_blocking(&bytes[..]), Ok(Report::Exited(7, Exit::Signal(9)))));
+        for length in 0..bytes.len() {
+            assert!(read_blocking::<Report>(&bytes[..length]).is_err());
+        }
+    }
+
+    #[test]
+    fn stray_text_is_not_taken_for_a_length() {
+        let error = read_blocking::<Report>(&b"Welcome to the cluster"[..]).unwrap_err();
+        assert!(error.to_string().contains("past the limit"), "{error}");
+    }
+}

@@ -1,0 +1,375 @@
+//! The launcher's event loop: it starts the hosts, and decides when and how a job ends.
+
+use std::io;
+use std::time::Duration;
+
+use rustix::process::{Signal, getpid, kill_process};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::diagnosis::Inquiry;
+use super::host::{self, Uplink};
+use super::job::{Job, OnFailure};
+use super::ledger::Ledger;
+use super::message::{Exit, Milestone, Note, Order, Report, Request, Verdict};
+use super::output::Chunk;
+use super::signals::Signals;
+use super::timeline::Timeline;
+use super::{console, input, ssh};
+use crate::error::{Error, Result};
+
+/// After a failure, the time for other ranks to finish what they are printing.
+const GRACE: Duration = Duration::from_millis(500);
+/// The same for a rank that left earlier, and so probably holds the first cause.
+const GRACE_OF_THE_CAUSE: Duration = Duration::from_secs(10);
+/// From SIGTERM to SIGKILL, when the launcher ends a job.
+const TIME_TO_DIE: Duration = Duration::from_secs(2);
+/// The same when it was itself asked to end, and ranks may be saving their work.
+const TIME_TO_SAVE: Duration = Duration::from_secs(30);
+/// How long ranks have to say what they are doing.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
+/// How long the order to suspend has to reach the hosts, before the launcher stops itself.
+const TIME_TO_SUSPEND: Duration = Duration::from_millis(100);
+
+/// What `timeout` exits with.
+const TIMED_OUT: i32 = 124;
+
+/// Runs `job` to its end, and returns its exit status. Why it failed has then been printed.
+pub(crate) fn run(job: &Job) -> Result<i32> {
+    super::block_on(async {
+        let cannot_start = |error| Error::io("start the launcher", error);
+        let mut signals = Signals::catch().map_err(cannot_start)?;
+        let (console, mut console_errors) = console::open(job.label).map_err(cannot_start)?;
+        let (reports, mut reported) = mpsc::channel(64);
+        let mut supervisor = Supervisor::start(job, console, reports)?;
+        loop {
+            let alarm = supervisor.next_alarm();
+            tokio::select! {
+                report = reported.recv() => match report {
+                    Some(report) => supervisor.hear(report),
+                    None => break,
+                },
+                // With no rank left, the launcher can only be waiting for its output to be read.
+                signal = signals.next() => match signal {
+                    Signal::USR1 | Signal::QUIT => supervisor.inquire(),
+                    Signal::TSTP => supervisor.suspend().await,
+                    _ if supervisor.ledger.all_exited() => return Ok(128 + signal.as_raw()),
+                    _ => supervisor.interrupt(signal),
+                },
+                Some(error) = console_errors.recv() => supervisor.end(lost_output(&error)),
+                () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
+            }
+            supervisor.advance(Instant::now());
+        }
+
+        let mut status = supervisor.conclude();
+        loop {
+            tokio::select! {
+                error = console_errors.recv() => match error {
+                    Some(error) if status == 0 => {
+                        let verdict = lost_output(&error);
+                        _ = io::Write::write_all(&mut io::stderr(), &Chunk::remark(&verdict.cause).text);
+                        status = verdict.status;
+                    }
+                    Some(_) => {}
+                    None => return Ok(status),
+                },
+                signal = signals.next() => {
+                    if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP) {
+                        return Ok(128 + signal.as_raw());
+                    }
+                }
+            }
+        }
+    })
+}
+
+fn lost_output(error: &io::Error) -> Verdict {
+    let status = if error.kind() == io::ErrorKind::BrokenPipe { 128 + libc::SIGPIPE } else { 1 };
+    Verdict { status, cause: format!("cannot write the ranks' output: {error}") }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    /// The job is lost, and ranks have a moment to say why.
+    Failing {
+        since: Instant,
+    },
+    /// The time is up, and ranks are being asked what they were doing.
+    TimedOut,
+    /// Ranks have been sent a signal, and are killed if they are still there at `until`.
+    Ending {
+        until: Option<Instant>,
+    },
+}
+
+struct Supervisor<'a> {
+    job: &'a Job,
+    hosts: Vec<mpsc::UnboundedSender<Order>>,
+    /// Each rank's index in `hosts`.
+    host_of: Vec<usize>,
+    console: mpsc::Sender<Chunk>,
+    input: Option<mpsc::UnboundedSender<()>>,
+    timeline: Option<Timeline>,
+    ledger: Ledger,
+    phase: Phase,
+    deadline: Option<Instant>,
+    inquiry: Option<(Inquiry, Instant)>,
+    interrupted_by: Option<Signal>,
+    /// Set when something other than a rank's exit ends the job.
+    verdict: Option<Verdict>,
+}
+
+impl<'a> Supervisor<'a> {
+    fn start(
+        job: &'a Job,
+        console: mpsc::Sender<Chunk>,
+        reports: mpsc::Sender<Report>,
+    ) -> Result<Self> {
+        let placement = &job.placement;
+        let titles = || (0..placement.size()).map(|rank| placement.title(rank));
+        let timeline = job.trace.as_deref().map(|path| Timeline::create(path, titles()));
+        let timeline = timeline.transpose()?;
+        let (mut hosts, mut input) = (Vec::new(), None);
+        for (host, plan) in placement.hosts().iter().cloned().zip(job.plans()?) {
+            let (sender, orders) = mpsc::unbounded_channel();
+            if plan.relay_input {
+                let reader = input::read_on_demand(sender.clone());
+                input = Some(reader.map_err(|error| Error::io("read standard input", error))?);
+            }
+            hosts.push(sender);
+            let uplink = Uplink { orders, reports: reports.clone(), output: console.clone() };
+            tokio::spawn(async move {
+                match &host.login {
+                    Some(login) => ssh::run(login, plan, uplink).await,
+                    None => host::run(&host.name, plan, uplink).await,
+                }
+            });
+        }
+        Ok(Self {
+            job,
+            hosts,
+            host_of: (0..placement.size()).map(|rank| placement.host_of(rank)).collect(),
+            console,
+            input,
+            timeline,
+            ledger: Ledger::new(titles()),
+            phase: Phase::Running,
+            deadline: job.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            inquiry: None,
+            interrupted_by: None,
+            verdict: None,
+        })
+    }
+
+    fn hear(&mut self, report: Report) {
+        match report {
+            Report::Note(rank, _) | Report::Exited(rank, _) if rank >= self.ledger.size() => {}
+            Report::Note(rank, Note::Reached(milestone)) => {
+                self.ledger.reached(rank, milestone);
+                if let Milestone::Abort(code) = milestone {
+                    self.abort(rank, code);
+                }
+                self.tell(rank, Request::Proceed);
+            }
+            Report::Note(rank, Note::Status(status)) => {
+                if let Some((inquiry, _)) = &mut self.inquiry {
+                    inquiry.answer(rank, status);
+                }
+            }
+            Report::Note(rank, Note::Trace(events)) => {
+                if let Some(timeline) = &mut self.timeline {
+                    timeline.record(rank, &events);
+                }
+            }
+            Report::Exited(rank, exit) => self.exited(rank, exit),
+            Report::WantsInput => _ = self.input.as_ref().map(|demand| demand.send(())),
+            Report::Failed(verdict) => self.end(verdict),
+        }
+    }
+
+    fn exited(&mut self, rank: usize, exit: Exit) {
+        self.ledger.exited(rank, exit);
+        if exit == Exit::Status(0) || self.phase != Phase::Running {
+            return;
+        }
+        match self.job.on_failure {
+            OnFailure::Abort => self.phase = Phase::Failing { since: Instant::now() },
+            OnFailure::Continue => self.say(&format!("{} {exit}", self.ledger.title(rank))),
+        }
+    }
+
+    fn abort(&mut self, rank: usize, code: i32) {
+        // A status has eight bits, and a failure must not be cut down to a success.
+        let status = if code != 0 && code & 0xff == 0 { 1 } else { code & 0xff };
+        let cause = format!("{} aborted the job with code {code}", self.ledger.title(rank));
+        self.end(Verdict { status, cause });
+    }
+
+    /// Ends the job at once, unless it is ending already.
+    fn end(&mut self, verdict: Verdict) {
+        if self.interrupted_by.is_some() || !matches!(self.phase, Phase::Ending { .. }) {
+            self.verdict.get_or_insert(verdict);
+            self.terminate();
+        }
+    }
+
+    fn terminate(&mut self) {
+        self.interrupted_by = None;
+        self.ledger.sending(libc::SIGTERM);
+        self.signal(Signal::TERM);
+        // A stopped rank cannot act on it otherwise.
+        self.signal(Signal::CONT);
+        self.phase = Phase::Ending { until: Some(Instant::now() + TIME_TO_DIE) };
+    }
+
+    fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.phase = Phase::Ending { until: None };
+    }
+
+    /// Passes on a request to end. Ranks may take their time over a first Ctrl-C, but not a second.
+    fn interrupt(&mut self, signal: Signal) {
+        if signal == Signal::INT && matches!(self.phase, Phase::Ending { .. }) {
+            self.ledger.sending(libc::SIGKILL);
+            self.verdict.get_or_insert(interrupted(signal));
+            return self.kill();
+        }
+        self.signal(signal);
+        self.signal(Signal::CONT);
+        if self.phase == Phase::Running {
+            self.interrupted_by = Some(signal);
+        }
+        if !matches!(self.phase, Phase::Ending { until: Some(_) }) {
+            let until = (signal != Signal::INT).then(|| Instant::now() + TIME_TO_SAVE);
+            self.phase = Phase::Ending { until };
+        }
+    }
+
+    /// Ctrl-Z: stops the ranks and the launcher, until the launcher is continued.
+    async fn suspend(&self) {
+        self.signal(Signal::TSTP);
+        sleep(TIME_TO_SUSPEND).await;
+        _ = kill_process(getpid(), Signal::STOP);
+        self.signal(Signal::CONT);
+    }
+
+    fn inquire(&mut self) {
+        if self.inquiry.is_none() {
+            (0..self.ledger.size()).for_each(|rank| self.tell(rank, Request::Status));
+            self.inquiry = Some((Inquiry::default(), Instant::now() + TIME_TO_ANSWER));
+        }
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        let phase = match self.phase {
+            Phase::Failing { since } if self.ledger.awaits_an_earlier_cause() => {
+                Some(since + GRACE_OF_THE_CAUSE)
+            }
+            Phase::Failing { since } => Some(since + GRACE),
+            Phase::Ending { until } => until,
+            Phase::Running | Phase::TimedOut => None,
+        };
+        let inquiry = self.inquiry.as_ref().map(|(_, until)| *until);
+        [phase, inquiry, self.deadline].into_iter().flatten().min()
+    }
+
+    /// Takes whatever step is due.
+    fn advance(&mut self, now: Instant) {
+        if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
+            self.time_out();
+        }
+        let ledger = &self.ledger;
+        let over = |(inquiry, until): &mut (Inquiry, Instant)| {
+            *until <= now || inquiry.is_complete(ledger)
+        };
+        if let Some((inquiry, _)) = self.inquiry.take_if(over) {
+            self.say(&inquiry.findings(&self.ledger));
+        }
+        match self.phase {
+            Phase::Running if self.ledger.cannot_start() => {
+                self.phase = Phase::Failing { since: now };
+            }
+            Phase::Failing { since } if since + GRACE <= now => self.give_up(since, now),
+            Phase::TimedOut if self.inquiry.is_none() => self.terminate(),
+            Phase::Ending { until: Some(until) } if until <= now => {
+                self.verdict = self.verdict.take().or(self.interrupted_by.map(interrupted));
+                self.ledger.sending(libc::SIGKILL);
+                self.kill();
+            }
+            _ => {}
+        }
+    }
+
+    fn give_up(&mut self, since: Instant, now: Instant) {
+        if self.ledger.awaits_an_earlier_cause() && now < since + GRACE_OF_THE_CAUSE {
+            return;
+        }
+        if self.job.on_failure == OnFailure::Abort && self.ledger.first_failure().is_some() {
+            self.terminate();
+        } else if let Some(verdict) =
+            self.ledger.failure_to_start().filter(|_| self.ledger.cannot_start())
+        {
+            self.end(verdict);
+        } else {
+            // The ranks had met after all, and the news was on its way.
+            self.phase = Phase::Running;
+        }
+    }
+
+    fn time_out(&mut self) {
+        let live = self.phase == Phase::Running || self.interrupted_by.is_some();
+        if let Some(timeout) = self.job.timeout.filter(|_| live && !self.ledger.all_exited()) {
+            let cause = format!("the job timed out after {}", humantime::format_duration(timeout));
+            self.verdict.get_or_insert(Verdict { status: TIMED_OUT, cause });
+            self.phase = Phase::TimedOut;
+            self.inquire();
+        }
+    }
+
+    /// Has the last word, and gives the exit status.
+    fn conclude(mut self) -> i32 {
+        let failure = self.ledger.verdict(self.job.on_failure);
+        let verdict = match (self.verdict.take(), failure, self.interrupted_by) {
+            (Some(verdict), Some(first), None) if !verdict.cause.starts_with(&first.cause) => {
+                Some(Verdict {
+                    cause: format!("{}, after {}", verdict.cause, first.cause),
+                    ..verdict
+                })
+            }
+            (Some(verdict), ..) => Some(verdict),
+            (None, Some(_), Some(signal)) => Some(interrupted(signal)),
+            (None, failure, _) => failure,
+        };
+        let mut status = 0;
+        if let Some(Err(error)) = self.timeline.take().map(Timeline::finish) {
+            self.say(&error.to_string());
+            status = 1;
+        }
+        if let Some(verdict) = verdict {
+            self.say(&verdict.cause);
+            status = verdict.status;
+        }
+        status
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.hosts.iter().for_each(|host| _ = host.send(Order::Signal(signal.as_raw())));
+    }
+
+    fn tell(&self, rank: usize, request: Request) {
+        _ = self.hosts[self.host_of[rank]].send(Order::Tell(rank, request));
+    }
+
+    /// Never waits: the console may be held up by a reader of the ranks' output.
+    fn say(&self, line: &str) {
+        let (console, remark) = (self.console.clone(), Chunk::remark(line));
+        tokio::spawn(async move { console.send(remark).await });
+    }
+}
+
+fn interrupted(signal: Signal) -> Verdict {
+    let signal = signal.as_raw();
+    Verdict { status: 128 + signal, cause: format!("the job {}", Exit::Signal(signal)) }
+}

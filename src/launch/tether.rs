@@ -1,0 +1,128 @@
+//! A rank's line to its launcher. Without one, every call here does nothing.
+//!
+//! A rank calls, in this order:
+//! 1. [`arrive`], **before** it waits for the others, so that it is not left waiting for a rank
+//!    that has already exited;
+//! 2. [`attach`], once all have met;
+//! 3. [`leave`], **before** it says goodbye without finalizing, so that the launcher names it
+//!    rather than the ranks that fail for want of it.
+//!
+//! The line is a named socket, since a wrapper script may close inherited descriptors.
+
+use std::io::{self, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
+use std::{env, thread};
+
+use rustix::process::{Signal, geteuid, getpid, kill_process};
+
+use super::message::{self, Milestone, Note, Request};
+use super::status::{RankStatus, TraceEvent};
+
+/// How long a rank waits for a launcher that is stopped or held up.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// More than anyone reads, of a communicator's pending operations.
+const PENDING_SHOWN: usize = 16;
+const EVENTS_PER_NOTE: usize = 1024;
+
+static LINE: LazyLock<Option<Line>> = LazyLock::new(Line::open);
+static STATUS: OnceLock<Arc<dyn Fn() -> RankStatus + Send + Sync>> = OnceLock::new();
+
+/// Says that this rank is about to wait for the others. From now on it dies with its launcher.
+pub(crate) fn arrive() {
+    reach(Milestone::Arrived);
+}
+
+/// Says that all ranks have met, and answers the launcher's questions with `status` from now on.
+pub(crate) fn attach(status: Arc<dyn Fn() -> RankStatus + Send + Sync>) {
+    if LINE.is_some() && STATUS.set(status).is_ok() {
+        reach(Milestone::Met);
+    }
+}
+
+/// Says that this rank is about to leave the job. Call it before any peer can notice.
+pub(crate) fn leave() {
+    reach(Milestone::Leaving);
+}
+
+/// Has the launcher end the whole job, this rank included, with status `code`.
+pub(crate) fn abort(code: i32) {
+    reach(Milestone::Abort(code));
+}
+
+/// Hands finished operations to the launcher's timeline. Blocks while the launcher is behind.
+pub(crate) fn trace(events: &[TraceEvent]) {
+    let Some(line) = &*LINE else { return };
+    for events in events.chunks(EVENTS_PER_NOTE) {
+        line.send(&Note::Trace(events.to_vec()));
+    }
+}
+
+fn reach(milestone: Milestone) {
+    let Some(line) = &*LINE else { return };
+    let receipts = line.receipts.lock().unwrap_or_else(PoisonError::into_inner);
+    receipts.try_iter().for_each(drop);
+    line.send(&Note::Reached(milestone));
+    _ = receipts.recv_timeout(PATIENCE);
+}
+
+struct Line {
+    socket: Mutex<UnixStream>,
+    receipts: Mutex<mpsc::Receiver<()>>,
+}
+
+impl Line {
+    fn open() -> Option<Self> {
+        let name = env::var("UNISONO_TETHER").ok()?;
+        let rank = env::var("UNISONO_RANK").ok()?.parse().ok()?;
+        // A rank that a wrapper put in another network namespace can still do its work.
+        Self::connect(&name, rank)
+            .inspect_err(|error| tracing::warn!(%error, "cannot reach the launcher"))
+            .ok()
+    }
+
+    fn connect(name: &str, rank: usize) -> io::Result<Self> {
+        let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+        if rustix::net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        socket.write_all(&message::encode(&rank)?)?;
+        let requests = socket.try_clone()?;
+        let (receipt, receipts) = mpsc::channel();
+        let thread = thread::Builder::new().name("unisono-tether".into());
+        thread.spawn(move || serve(rank, &requests, &receipt))?;
+        Ok(Self { socket: Mutex::new(socket), receipts: Mutex::new(receipts) })
+    }
+
+    /// A broken line is for [`serve`] to notice.
+    fn send(&self, note: &Note) {
+        let Ok(bytes) = message::encode(note) else { return };
+        _ = self.socket.lock().unwrap_or_else(PoisonError::into_inner).write_all(&bytes);
+    }
+}
+
+fn serve(rank: usize, requests: &UnixStream, receipt: &mpsc::Sender<()>) {
+    while let Ok(request) = message::read_blocking(requests) {
+        match (request, &*LINE) {
+            (Request::Proceed, _) => _ = receipt.send(()),
+            (Request::Status, Some(line)) => line.send(&Note::Status(status(rank))),
+            (Request::Status, None) => {}
+        }
+    }
+    // `exit` would run handlers while other threads work, and one of those could block.
+    _ = kill_process(getpid(), Signal::KILL);
+}
+
+fn status(rank: usize) -> RankStatus {
+    let Some(status) = STATUS.get() else { return RankStatus { rank, communicators: Vec::new() } };
+    let mut status = status();
+    for communicator in &mut status.communicators {
+        if communicator.pending.len() > PENDING_SHOWN {
+            let hidden = communicator.pending.drain(PENDING_SHOWN..).count();
+            communicator.pending.push(format!("and {hidden} more"));
+        }
+    }
+    status
+}
