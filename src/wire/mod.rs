@@ -3,6 +3,8 @@
 pub(crate) mod codec;
 mod frame;
 mod signature;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub(crate) use frame::{Body, Channel, Context, Frame, Head, Offer, Place, ServiceId, TransferId};
 pub(crate) use signature::{Kind, Signature};

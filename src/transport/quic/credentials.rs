@@ -11,7 +11,7 @@ use quinn_proto::{ConnectionId, ConnectionIdGenerator, RandomConnectionIdGenerat
 use ring::hmac;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
-use rustls::crypto::ring::{cipher_suite, default_provider, sign};
+use rustls::crypto::ring::{cipher_suite, sign};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::AlwaysResolvesServerRawPublicKeys;
@@ -44,10 +44,11 @@ impl Credentials {
         job: &Secret,
         version: u32,
     ) -> Result<Self, Box<dyn std::error::Error>> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
         let provider = Arc::new(CryptoProvider {
             // The fastest suite on any server's CPU, and the one that QUIC needs anyway.
             cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
-            ..default_provider()
+            ..rustls::crypto::ring::default_provider()
         });
         let key = key_pair(own)?;
         let pin = Arc::new(Pin {

@@ -13,6 +13,8 @@ mod inbox;
 mod keeper;
 mod outbox;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tuning;
 
 use std::net::{SocketAddr, UdpSocket};
