@@ -16,6 +16,9 @@ mod star;
 mod threads;
 mod venue;
 
+#[cfg(test)]
+mod tests;
+
 use async_trait::async_trait;
 
 use crate::config::{Config, Variables};

@@ -226,3 +226,6 @@ fn ancestors() -> impl Iterator<Item = Variables> {
         Some(pairs.collect())
     })
 }
+
+#[cfg(test)]
+mod tests;
