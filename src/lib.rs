@@ -16,6 +16,7 @@ mod transport;
 
 mod bootstrap;
 mod launch;
+#[cfg(test)]
 mod sim;
 
 #[cfg(feature = "cli")]
@@ -23,7 +24,7 @@ mod cli;
 
 #[cfg(feature = "cli")]
 pub use cli::command_line;
-pub use collective::Algorithm;
+pub use collective::{Algorithm, cost};
 pub use config::Transport;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};

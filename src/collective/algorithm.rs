@@ -54,11 +54,11 @@ algorithms! {
     Rabenseifner = 7 "rabenseifner",
     /// Allreduce and allgather of much data: blocks travel from each rank to the next.
     Ring = 8 "ring",
-    /// Reduce-scatter, allreduce and allgather in `⌈log₂ p⌉` rounds a phase, at any rank count.
+    /// Reduce-scatter and allreduce in `⌈log₂ p⌉` rounds a phase, at any rank count.
     Circulant = 9 "circulant",
     /// Reduce-scatter in rank order: partners trade half of what they still hold.
     RecursiveHalving = 10 "recursive_halving",
-    /// Every block goes straight to the rank that needs it.
+    /// All-to-all, reduce-scatter and neighbours: every block goes straight to its rank.
     Pairwise = 11 "pairwise",
     /// Rooted collectives of little data, along a binomial tree.
     Binomial = 12 "binomial",
@@ -66,7 +66,7 @@ algorithms! {
     Pipeline = 13 "pipeline",
     /// Broadcast of much data to many ranks: a scatter, then an allgather.
     ScatterAllgather = 14 "scatter_allgather",
-    /// All-to-all of small blocks, which are forwarded in `⌈log₂ p⌉` rounds.
+    /// All-to-all, allgather and allreduce of small blocks, forwarded in `⌈log₂ p⌉` rounds.
     Bruck = 15 "bruck",
     /// Gather and scatter: the root deals with every rank itself.
     Linear = 16 "linear",

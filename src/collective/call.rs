@@ -78,6 +78,18 @@ impl Call {
         Self::new(Kind::Barrier, ElementType::UNTYPED, Region::EMPTY, Region::EMPTY)
     }
 
+    /// The operator of a kind that reduces.
+    #[inline]
+    pub fn operator(&self) -> Reducer {
+        self.reducer.expect("a reduction has an operator")
+    }
+
+    /// Whether operands must be folded in rank order.
+    #[inline]
+    pub fn is_ordered(&self) -> bool {
+        self.reducer.is_some_and(|reducer| !reducer.is_commutative())
+    }
+
     #[inline(always)]
     pub fn signature(&self) -> Signature {
         let length = match (self.kind, &self.counts) {

@@ -2,7 +2,11 @@
 
 mod algorithm;
 mod call;
+pub mod cost;
 pub(crate) mod host;
+mod message;
+pub(crate) mod model;
+pub(crate) mod select;
 
 pub use algorithm::Algorithm;
 pub(crate) use call::{Call, Counts, Neighbors, Pairing};
@@ -10,6 +14,8 @@ pub(crate) use call::{Call, Counts, Neighbors, Pairing};
 use crate::error::Result;
 use crate::link::{Host, Link};
 use crate::topology::Hosts;
+use crate::wire::Kind;
+use model::Network;
 
 /// Whether `call` goes straight to [`host::run`], which spares small calls the larger future of [`run`].
 #[inline]
@@ -19,11 +25,28 @@ pub(crate) fn stays_in_host(call: &Call, hosts: &Hosts, forced: Option<Algorithm
 
 /// Carries out `call`, with `forced` if that applies, and tells which algorithm it used.
 pub(crate) async fn run(
-    _link: &impl Link,
+    link: &impl Link,
     host: &impl Host,
-    _hosts: &Hosts,
+    hosts: &Hosts,
     call: &Call,
     forced: Option<Algorithm>,
 ) -> Result<Algorithm> {
-    host::run(host, call, forced).await
+    use Kind::{NeighborAllgather, NeighborAlltoall, NeighborAlltoallv};
+    if matches!(call.kind, NeighborAllgather | NeighborAlltoall | NeighborAlltoallv) {
+        return message::neighbors::exchange(link, call).await.map(|()| Algorithm::Pairwise);
+    }
+    let shape = select::shape(call, link.size());
+    let algorithm = match forced {
+        Some(forced) if select::cost(forced, call.kind, &shape).is_some() => forced,
+        _ if hosts.count() == 1 && host::handles(call) => {
+            return host::run(host, call, forced).await;
+        }
+        _ => select::cheapest(call.kind, &shape, Network::joining(link.size(), hosts.count())).0,
+    };
+    // A rank whose call differs may have chosen an in-host method, and looks for the others there.
+    if host.size() > 1 {
+        host.step().await?;
+    }
+    message::run(link, call, algorithm, link.size()).await?;
+    Ok(algorithm)
 }

@@ -4,4 +4,4 @@ mod host;
 mod messages;
 
 pub(crate) use host::{Host, Loan};
-pub(crate) use messages::Link;
+pub(crate) use messages::{Combiner, Link, Merge, Operand, SEGMENT, Segments};

@@ -11,13 +11,14 @@ pub(crate) struct HostId(pub u32);
 pub(crate) struct Hosts {
     members: Vec<Vec<usize>>,
     host_of: Vec<usize>,
+    contiguous: bool,
 }
 
 impl Hosts {
     /// `ids` has each rank's host, in rank order.
     pub fn new(ids: impl IntoIterator<Item = HostId>) -> Self {
         let mut numbers = HashMap::new();
-        let mut hosts = Self { members: Vec::new(), host_of: Vec::new() };
+        let mut hosts = Self { members: Vec::new(), host_of: Vec::new(), contiguous: true };
         for (rank, id) in ids.into_iter().enumerate() {
             let host = *numbers.entry(id).or_insert_with(|| {
                 hosts.members.push(Vec::new());
@@ -26,12 +27,24 @@ impl Hosts {
             hosts.members[host].push(rank);
             hosts.host_of.push(host);
         }
+        hosts.contiguous = hosts.host_of.is_sorted();
         hosts
     }
 
     #[inline]
     pub fn count(&self) -> usize {
         self.members.len()
+    }
+
+    /// Whether each host's ranks are consecutive, so that host order is rank order.
+    #[inline]
+    pub fn are_contiguous(&self) -> bool {
+        self.contiguous
+    }
+
+    /// Every rank, host by host.
+    pub fn ranks_by_host(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().flatten().copied()
     }
 
     #[inline]
