@@ -9,7 +9,7 @@ use clap::Parser;
 
 use crate::error::Result;
 use crate::launch::job::Program;
-use crate::launch::{ssh, supervisor};
+use crate::launch::{agent, supervisor};
 use flags::Flags;
 
 /// The status of a job that never started, which is also clap's for a bad flag.
@@ -51,6 +51,6 @@ fn execute(command: Command) -> Result<i32> {
             let program = Program::Named(command.remove(0));
             supervisor::run(&flags.into_job(program, command)?)
         }
-        Command::Agent => ssh::serve().map(|()| 0),
+        Command::Agent => agent::serve().map(|()| 0),
     }
 }

@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::job::{self, Plan, Program};
-use super::message::{self, Exit, Milestone, Note, Order, Report, Request, Verdict};
+use super::message::{self, Exit, Milestone, NOT_FOUND, Note, Order, Report, Request, Verdict};
 use super::output::{Chunk, Pump, Stream};
 use super::process::Group;
 use super::{cores, input};
@@ -39,13 +39,10 @@ pub(super) struct Uplink {
 }
 
 /// Returns when all the ranks have exited, and all that they printed is passed on.
-pub(super) async fn run(name: &str, plan: Plan, mut uplink: Uplink) {
+pub(super) async fn run(plan: Plan, mut uplink: Uplink) {
     match Host::start(&plan, &uplink) {
         Ok(host) => host.serve(&mut uplink.orders).await,
-        Err(Verdict { status, cause }) => {
-            let cause = format!("on {name}, {cause}");
-            _ = uplink.reports.send(Report::Failed(Verdict { status, cause })).await;
-        }
+        Err(verdict) => _ = uplink.reports.send(Report::Failed(verdict)).await,
     }
 }
 
@@ -255,11 +252,11 @@ fn cannot(doing: &str, error: io::Error) -> Verdict {
 fn cannot_run(program: &Path, error: io::Error) -> Verdict {
     let name = program.display();
     let (status, hint) = match error.kind() {
-        io::ErrorKind::NotFound if !program.is_file() => (127, String::new()),
+        io::ErrorKind::NotFound if !program.is_file() => (NOT_FOUND, String::new()),
         io::ErrorKind::NotFound if program.parent() == Some(Path::new("")) => {
-            (127, format!("; write ./{name} for the file in this directory"))
+            (NOT_FOUND, format!("; write ./{name} for the file in this directory"))
         }
-        io::ErrorKind::NotFound => (127, "; it is there, but its interpreter is not".into()),
+        io::ErrorKind::NotFound => (NOT_FOUND, "; it is there, but its interpreter is not".into()),
         _ => (126, String::new()),
     };
     Verdict { status, cause: format!("cannot run {name}: {error}{hint}") }

@@ -4,12 +4,10 @@
 //! before it prints, and its peers may be quicker. So ranks are ordered by when they *left*.
 
 use std::fmt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 
 use super::job::OnFailure;
-use super::message::{Exit, Milestone, Verdict};
-use super::ssh::CONNECTION_FAILED;
+use super::message::{CONNECTION_FAILED, Exit, Milestone, Verdict};
+use super::signals;
 
 pub(super) struct Ledger {
     ranks: Vec<Record>,
@@ -64,7 +62,8 @@ impl Ledger {
             }
             Milestone::Met => self.all_met = true,
             Milestone::Leaving => self.depart(rank),
-            Milestone::Abort(_) => {}
+            // Its exit will be no further failure.
+            Milestone::Abort(_) => self.ranks[rank].departure = None,
         }
     }
 
@@ -149,10 +148,7 @@ impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Status(status) => write!(f, "exited with status {status}"),
-            Self::Signal(signal) => {
-                let named = ExitStatus::from_raw(signal).to_string();
-                write!(f, "was killed by {}", named.replace(':', ""))
-            }
+            Self::Signal(signal) => write!(f, "was killed by {}", signals::name(signal)),
             Self::Lost => f.write_str("was lost with the connection to its host"),
         }
     }

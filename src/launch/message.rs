@@ -15,6 +15,11 @@ use crate::wire::codec;
 /// status of a rank that has many thousands of communicators.
 const LIMIT: usize = 64 << 20;
 
+/// What a shell exits with when there is no such program.
+pub(super) const NOT_FOUND: i32 = 127;
+/// What ssh exits with when it cannot connect.
+pub(super) const CONNECTION_FAILED: i32 = 255;
+
 /// From the launcher to a host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Order {

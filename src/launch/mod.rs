@@ -7,6 +7,7 @@
 // Self-launch uses only a part of what the command line does.
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
+pub(crate) mod agent;
 mod console;
 mod cores;
 mod diagnosis;
@@ -20,7 +21,7 @@ mod output;
 pub(crate) mod placement;
 mod process;
 mod signals;
-pub(crate) mod ssh;
+mod ssh;
 mod status;
 pub(crate) mod supervisor;
 pub(crate) mod tether;

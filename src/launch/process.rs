@@ -47,6 +47,7 @@ impl Group {
         let (parent, descriptors) = (sys::getpid(), self.descriptors);
         let prepare = move || {
             die_with(parent)?;
+            set_job_signals(Disposition::Default);
             setrlimit(Resource::Nofile, descriptors)?;
             if let Some(cores) = &cores {
                 // Binding is only for speed, and a sandbox may forbid it.
@@ -101,15 +102,30 @@ fn guard(watched: i32, lifeline: i32) -> ! {
 pub(super) fn shield(command: &mut Command) {
     let parent = sys::getpid();
     let prepare = move || {
-        use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1};
-        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1] {
-            // SAFETY: ignoring a signal installs no code.
-            unsafe { libc::signal(signal, libc::SIG_IGN) };
-        }
+        set_job_signals(Disposition::Ignore);
         die_with(parent)
     };
     // SAFETY: `prepare` only makes system calls: it neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
+}
+
+#[derive(Clone, Copy)]
+enum Disposition {
+    Default,
+    Ignore,
+}
+
+/// Sets what becomes of the signals that control a job. Ignoring one outlasts `exec`.
+fn set_job_signals(disposition: Disposition) {
+    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1};
+    let handler = match disposition {
+        Disposition::Default => libc::SIG_DFL,
+        Disposition::Ignore => libc::SIG_IGN,
+    };
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1] {
+        // SAFETY: neither disposition installs code.
+        unsafe { libc::signal(signal, handler) };
+    }
 }
 
 fn die_with(parent: Pid) -> io::Result<()> {

@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::task::Poll;
 
 use rustix::process::Signal;
@@ -30,4 +32,9 @@ impl Signals {
         })
         .await
     }
+}
+
+/// Such as "signal 9 (SIGKILL)".
+pub(super) fn name(signal: i32) -> String {
+    ExitStatus::from_raw(signal).to_string().replace(':', "")
 }

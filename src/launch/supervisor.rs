@@ -13,7 +13,7 @@ use super::job::{Job, OnFailure};
 use super::ledger::Ledger;
 use super::message::{Exit, Milestone, Note, Order, Report, Request, Verdict};
 use super::output::Chunk;
-use super::signals::Signals;
+use super::signals::{self, Signals};
 use super::timeline::Timeline;
 use super::{console, input, ssh};
 use crate::error::{Error, Result};
@@ -143,7 +143,7 @@ impl<'a> Supervisor<'a> {
             tokio::spawn(async move {
                 match &host.login {
                     Some(login) => ssh::run(login, plan, uplink).await,
-                    None => host::run(&host.name, plan, uplink).await,
+                    None => host::run(plan, uplink).await,
                 }
             });
         }
@@ -225,25 +225,25 @@ impl<'a> Supervisor<'a> {
     }
 
     fn kill(&mut self) {
+        self.verdict = self.verdict.take().or(self.interrupted_by.map(interrupted));
+        self.ledger.sending(libc::SIGKILL);
         self.signal(Signal::KILL);
         self.phase = Phase::Ending { until: None };
     }
 
-    /// Passes on a request to end. Ranks may take their time over a first Ctrl-C, but not a second.
+    /// Passes on a request to end. Only Ctrl-C is more urgent the second time: other signals often
+    /// come twice, to the process and to its group.
     fn interrupt(&mut self, signal: Signal) {
-        if signal == Signal::INT && matches!(self.phase, Phase::Ending { .. }) {
-            self.ledger.sending(libc::SIGKILL);
-            self.verdict.get_or_insert(interrupted(signal));
-            return self.kill();
-        }
-        self.signal(signal);
-        self.signal(Signal::CONT);
-        if self.phase == Phase::Running {
-            self.interrupted_by = Some(signal);
-        }
-        if !matches!(self.phase, Phase::Ending { until: Some(_) }) {
-            let until = (signal != Signal::INT).then(|| Instant::now() + TIME_TO_SAVE);
-            self.phase = Phase::Ending { until };
+        if !matches!(self.phase, Phase::Ending { .. }) {
+            self.interrupted_by = (self.phase == Phase::Running).then_some(signal);
+            self.signal(signal);
+            self.signal(Signal::CONT);
+            self.phase = Phase::Ending { until: Some(Instant::now() + TIME_TO_SAVE) };
+            if signal == Signal::INT {
+                self.say("interrupting the ranks; a second Ctrl-C kills them");
+            }
+        } else if signal == Signal::INT {
+            self.kill();
         }
     }
 
@@ -293,11 +293,7 @@ impl<'a> Supervisor<'a> {
             }
             Phase::Failing { since } if since + GRACE <= now => self.give_up(since, now),
             Phase::TimedOut if self.inquiry.is_none() => self.terminate(),
-            Phase::Ending { until: Some(until) } if until <= now => {
-                self.verdict = self.verdict.take().or(self.interrupted_by.map(interrupted));
-                self.ledger.sending(libc::SIGKILL);
-                self.kill();
-            }
+            Phase::Ending { until: Some(until) } if until <= now => self.kill(),
             _ => {}
         }
     }
@@ -371,5 +367,8 @@ impl<'a> Supervisor<'a> {
 
 fn interrupted(signal: Signal) -> Verdict {
     let signal = signal.as_raw();
-    Verdict { status: 128 + signal, cause: format!("the job {}", Exit::Signal(signal)) }
+    Verdict {
+        status: 128 + signal,
+        cause: format!("the job was ended by {}", signals::name(signal)),
+    }
 }

@@ -1,0 +1,5 @@
+//! The `unisono` command, run as a user runs it.
+
+mod local;
+mod remote;
+mod rig;

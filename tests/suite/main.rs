@@ -1,0 +1,4 @@
+//! Tests across real processes. They share one binary, because linking is slow.
+
+#[cfg(feature = "cli")]
+mod launcher;
