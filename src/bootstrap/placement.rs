@@ -15,7 +15,7 @@ use crate::topology::HostId;
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Machine {
     /// Virtual machines restored from one snapshot differ in nothing else.
-    pub name: String,
+    name: String,
     boot: String,
     /// Each network namespace has its own abstract sockets.
     network_namespace: u64,

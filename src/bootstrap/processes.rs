@@ -5,7 +5,7 @@
 //! 1. Each says where it runs, and learns every rank's host.
 //! 2. Each opens its sockets, and learns every rank's address.
 //! 3. Each connects to the lowest rank of its host, and learns that all have. From here on a
-//!    host's ranks notice a death among them without the coordinator, which stops listening.
+//!    host's ranks notice a death among them without the coordinator.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -18,9 +18,9 @@ use super::placement::{self, Machine};
 use super::socket::make_room_for_descriptors;
 use super::star::{Deadline, Hub, Seat, Spoke, Star, failure};
 use super::venue::Venue;
-use super::{Meeting, address, threads};
+use super::{Bootstrap, Meeting, address, threads};
 use crate::config::{Config, Secret};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::topology::HostId;
 use crate::transport::quic;
 
@@ -80,7 +80,8 @@ pub(super) async fn meet(
     let host = Host::open(seat, &hosts, &secret)?;
     let bound = placement::needs_network(&hosts).then(|| match invitation.address {
         _ if plan.one_machine => address::bind(plan.coordinator),
-        Some(chosen) => address::bind(chosen),
+        Some(chosen) => address::bind(chosen)
+            .map_err(|error| Error::new(ErrorKind::Config, format!("UNISONO_ADDRESS: {error}"))),
         None => address::bind(address::facing(plan.coordinator, caller)?),
     });
     let (socket, own_address) = bound.transpose()?.unzip();
@@ -181,11 +182,7 @@ impl Host {
     }
 
     /// The third round. Until it ends, only `job` can tell of a neighbour's death.
-    async fn connect(
-        self,
-        job: &mut Star,
-        deadline: Deadline,
-    ) -> Result<Box<dyn super::Bootstrap>> {
+    async fn connect(self, job: &mut Star, deadline: Deadline) -> Result<Box<dyn Bootstrap>> {
         let Self { seat, ranks, venue, credentials, door } = self;
         let count = ranks.len();
         let star = match door {

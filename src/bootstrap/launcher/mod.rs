@@ -187,7 +187,9 @@ fn secret(variables: &Variables) -> Result<Secret> {
         Some(text) => text
             .parse()
             .map_err(|error| Error::new(ErrorKind::Config, format!("UNISONO_SECRET: {error}"))),
-        None => secret_file::read_or_create(&std::env::home_dir().ok_or_else(|| missing("HOME"))?),
+        None => secret_file::read_or_create(
+            &std::env::home_dir().ok_or_else(|| missing("UNISONO_SECRET"))?,
+        ),
     }
 }
 
