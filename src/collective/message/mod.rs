@@ -27,6 +27,7 @@ pub(super) use blocks::Partition;
 use super::{Algorithm, Call};
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::{Combiner, Link};
+use crate::op::OperatorCode;
 use crate::region::Region;
 use crate::wire::Kind;
 
@@ -50,8 +51,11 @@ pub(super) async fn run(
         Kind::Exscan if link.rank() > 0 => link.rank(),
         _ => return Ok(()),
     };
-    let finish = |part| call.operator().finish(call.output.slice(part), folded);
-    link.paced(call.output.len(), call.element.size, finish).await;
+    // Only these take a pass over the data. Pacing the rest would make them pause for nothing.
+    if folded == 1 || call.operator().code == OperatorCode::AVERAGE {
+        let finish = |part| call.operator().finish(call.output.slice(part), folded);
+        link.paced(call.output.len(), call.element.size, finish).await;
+    }
     Ok(())
 }
 

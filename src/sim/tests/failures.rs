@@ -69,8 +69,8 @@ fn assert_mismatch(usual: &Case, odd: &Case) {
 #[test]
 fn an_empty_call_still_meets_a_longer_one() {
     for (kind, algorithm) in message_algorithms().filter(|&(kind, _)| kind != Barrier) {
-        let empty = Case { uneven: false, ..Case::new(kind, Some(algorithm), 3, 0, 0) };
-        let longer = Case { len: 5, ..empty.clone() };
+        let empty = Case::new(kind, Some(algorithm), 3, 0, 0);
+        let longer = Case { len: 50, ..empty.clone() };
         assert_mismatch(&empty, &longer);
         assert_mismatch(&longer, &empty);
     }
