@@ -1,6 +1,6 @@
 //! Shares the engine among threads, and keeps them off its lock while it has nothing to do.
 //!
-//! Locks are taken in the order receiver, engine, alarm.
+//! Locks are taken in the order inbox, receiver, engine, alarm.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;

@@ -4,6 +4,7 @@
 //! socket to its sink with no other thread involved. The book's chapter on QUIC has the design.
 
 mod alarm;
+mod congestion;
 mod connection;
 mod credentials;
 mod driver;
@@ -71,7 +72,7 @@ impl Quic {
         self.driver.queue(|engine| engine.send(peer, frame, payload));
     }
 
-    /// Transmits what is queued. Past a few hundred kilobytes, it leaves the rest to `poll`.
+    /// Transmits what is queued. Past a hundred kilobytes or so, it leaves the rest to `poll`.
     #[inline]
     pub fn flush(&self) {
         self.driver.flush();
@@ -85,8 +86,8 @@ impl Quic {
     /// Does a bounded share of receiving, delivering and transmitting. True if there may be more.
     /// `sink` may call anything but `poll`.
     pub fn poll(&self, sink: &mut impl Sink) -> bool {
-        let Some(mut engine) = self.driver.attend() else { return false };
         let mut inbox = lock(&self.inbox);
+        let Some(mut engine) = self.driver.attend() else { return false };
         let has_news = engine.collect(&mut inbox.arrivals);
         if !inbox.arrivals.is_empty() {
             drop(engine);

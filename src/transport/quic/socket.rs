@@ -114,8 +114,8 @@ pub(super) fn route_payload(address: SocketAddr) -> io::Result<usize> {
     Ok((mtu as usize).saturating_sub(headers).min(LARGEST_SEND))
 }
 
-/// Reads per poll. Four full buffers take some 60 µs to decrypt and deliver.
-const BATCH: usize = 4;
+/// Reads per poll. Two full buffers take some 60 µs to decrypt and deliver.
+const BATCH: usize = 2;
 /// Holds any datagram, or any run of them that the kernel has joined.
 const BUFFER_LEN: usize = 64 * 1024;
 /// A shorter read is copied out, so that a few bytes cannot pin a whole buffer.
@@ -170,7 +170,7 @@ impl Receiver {
         let mut buffer = std::mem::replace(&mut self.buffers[index], spare);
         let datagrams = buffer.split_to(len);
         buffer.clear();
-        if self.lent.len() == 2 * BATCH {
+        if self.lent.len() == 4 * BATCH {
             self.lent.pop_front();
         }
         self.lent.push_back(buffer);

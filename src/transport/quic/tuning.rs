@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn_proto::congestion::CubicConfig;
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, Incoming, MtuDiscoveryConfig,
     ServerConfig, TransportConfig, VarInt,
 };
 
+use super::congestion;
 use super::credentials::Credentials;
 use super::framing::Lane;
 use super::socket::route_payload;
@@ -20,6 +20,9 @@ const LARGEST_DATAGRAM: u16 = 65_507;
 
 /// The most that a peer may send on one lane beyond what this rank has read.
 const LANE_WINDOW: u32 = 8 << 20;
+
+/// The most that one peer's bulk data queues in a socket: half a millisecond of a receiver's work.
+const QUEUE: usize = 1 << 20;
 
 /// A guess that only times the first retransmission of a handshake.
 const INITIAL_RTT: Duration = Duration::from_millis(2);
@@ -80,9 +83,8 @@ impl Tuning {
         let mut acks = AckFrequencyConfig::default();
         acks.ack_eliciting_threshold(VarInt::from_u32(0)).max_ack_delay(Some(ACK_DELAY));
 
-        // The peer's socket is probably like ours, and a first burst should fit in it.
-        let mut congestion = CubicConfig::default();
-        congestion.initial_window((self.socket_capacity / 2).max(3 * usize::from(datagram)) as u64);
+        // The peer's socket is probably like ours, and a burst should fit in it.
+        let congestion = congestion::Factory { queue: self.socket_capacity.min(QUEUE) as u64 };
 
         let mut config = TransportConfig::default();
         config

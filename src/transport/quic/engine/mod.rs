@@ -20,7 +20,9 @@ use super::tuning::Tuning;
 use crate::wire::Frame;
 
 /// The most bytes that one call transmits, and the most that it delivers: some 60 µs of work.
-const BUDGET: usize = 256 * 1024;
+const BUDGET: usize = 128 * 1024;
+/// Building a packet takes as long as sending this many more bytes would.
+const PACKET_COST: usize = 2 * 1024;
 
 /// How long an acknowledgement waits for a reply to ride on.
 const REPLY_WAIT: Duration = Duration::from_micros(50);
@@ -327,9 +329,11 @@ impl Engine {
             connection.unanswered = 0;
             self.to_answer.remove(handle);
             self.packets.clear();
-            let batch_len = self.socket.batch_len(connection.quic.current_mtu());
+            let mtu = connection.quic.current_mtu();
+            let batch_len = self.socket.batch_len(mtu);
             if let Some(batch) = connection.quic.poll_transmit(now, batch_len, &mut self.packets) {
-                budget = budget.saturating_sub(batch.size);
+                let full_packets = batch.size / usize::from(mtu);
+                budget = budget.saturating_sub(batch.size + full_packets * PACKET_COST);
                 self.refused = (!self.socket.try_send(&batch, &self.packets)).then_some(batch);
                 self.to_write.push(handle);
             }
