@@ -176,7 +176,7 @@ impl Case {
     }
 
     /// The length of the block that goes `from` one rank `to` another.
-    fn count(&self, from: usize, to: usize) -> usize {
+    pub fn count(&self, from: usize, to: usize) -> usize {
         let key = match self.kind {
             _ if !self.uneven => return self.len,
             Gatherv | Allgatherv => from,

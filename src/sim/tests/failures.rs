@@ -69,8 +69,9 @@ fn assert_mismatch(usual: &Case, odd: &Case) {
 #[test]
 fn an_empty_call_still_meets_a_longer_one() {
     for (kind, algorithm) in message_algorithms().filter(|&(kind, _)| kind != Barrier) {
-        let empty = Case::new(kind, Some(algorithm), 3, 0, 0);
-        let longer = Case { len: 50, ..empty.clone() };
+        let mut cases = (0..).map(|seed| Case::new(kind, Some(algorithm), 3, 50, seed));
+        let longer = cases.find(|case| (0..9).all(|at| case.count(at / 3, at % 3) > 0)).unwrap();
+        let empty = Case { len: 0, ..longer.clone() };
         assert_mismatch(&empty, &longer);
         assert_mismatch(&longer, &empty);
     }
