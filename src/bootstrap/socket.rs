@@ -58,7 +58,7 @@ impl Listener {
     fn listen(socket: OwnedFd) -> io::Result<Self> {
         // The kernel lowers the backlog to its own limit.
         net::listen(&socket, i32::MAX)?;
-        AsyncFd::new(socket).map(Self)
+        register(socket).map(Self)
     }
 
     pub async fn accept(&self) -> io::Result<Stream> {
@@ -66,7 +66,7 @@ impl Listener {
         loop {
             match self.0.async_io(Interest::READABLE, accept).await {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                accepted => return AsyncFd::new(accepted?).map(Stream),
+                accepted => return register(accepted?).map(Stream),
             }
         }
     }
@@ -78,7 +78,7 @@ impl Stream {
     pub fn unix(name: &str) -> io::Result<Self> {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
         net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        AsyncFd::new(socket).map(Self)
+        register(socket).map(Self)
     }
 
     pub async fn tcp(address: SocketAddr) -> io::Result<Self> {
@@ -89,7 +89,7 @@ impl Stream {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_nodelay(true)?;
-        AsyncFd::new(stream.into_std()?.into()).map(Self)
+        register(stream.into_std()?.into()).map(Self)
     }
 
     /// This end's address, if the stream is TCP.
@@ -154,6 +154,11 @@ impl Stream {
         std::future::poll_fn(|cx| self.poll_fill(cx, N, &mut bytes, &mut Vec::new())).await?;
         Ok(std::array::from_fn(|at| bytes[at]))
     }
+}
+
+fn register(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open under one number, and nothing here replaces it.
+    Ok(unsafe { AsyncFd::register(socket) }?)
 }
 
 fn send_some(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<usize> {

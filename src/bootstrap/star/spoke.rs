@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 const VERDICT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(in crate::bootstrap) struct Spoke {
-    channel: Channel,
+    channel: Box<Channel>,
     /// The hub's rank, unless the launcher chose it by its host.
     hub: Option<usize>,
     pub deadline: Deadline,
@@ -43,7 +43,7 @@ impl Spoke {
             };
             blame(error, hub)
         })?;
-        let mut spoke = Self { channel, hub, deadline };
+        let mut spoke = Self { channel: Box::new(channel), hub, deadline };
         spoke.post(&encode(&seat)?, &[]).await;
         Ok(spoke)
     }
