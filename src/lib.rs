@@ -5,28 +5,39 @@ mod element;
 mod error;
 pub mod op;
 mod region;
+mod sys;
 
+mod buffer;
 mod topology;
 mod wire;
 
 mod link;
 
 mod collective;
+mod protocol;
 mod transport;
 
+mod actor;
 mod bootstrap;
 mod launch;
 #[cfg(test)]
 mod sim;
 
+mod comm;
+
+mod world;
+
 #[cfg(feature = "cli")]
 mod cli;
 
+pub use buffer::{Buffer, Data, DataMut};
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
+pub use comm::{Any, Borrowed, Communicator, Message, Path, Request, Source, Status, Tag};
 pub use config::Transport;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use launch::OnFailure;
 pub use topology::Group;
+pub use world::{BoxError, Builder, World, init, local};

@@ -95,10 +95,12 @@ pub(crate) struct Offer {
 pub(crate) struct ServiceId(pub u32);
 
 impl ServiceId {
-    /// The actor itself: faults, and questions about stalled collectives.
-    pub const CONTROL: Self = Self(0);
-    pub const WINDOW: Self = Self(1);
-    pub const AGREEMENT: Self = Self(2);
+    /// News that the communicator is broken.
+    pub const FAULT: Self = Self(0);
+    /// A question from a rank that has waited long. It is asked again, so it may be dropped.
+    pub const PROBE: Self = Self(1);
+    pub const WINDOW: Self = Self(2);
+    pub const AGREEMENT: Self = Self(3);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +116,8 @@ pub(crate) enum Body {
     Data { id: TransferId, offset: u64 },
     /// The receiver has copied an offered message out of the sender's memory.
     Taken(TransferId),
+    /// The receiver will never take an offered message.
+    Refused(TransferId),
     /// Where in its segment the sender keeps its slot for this communicator.
     Slot(u64),
     /// The sender is done with this communicator, and with all memory lent to it there.
@@ -165,6 +169,7 @@ const CLOSED: u8 = 9;
 const SERVICE: u8 = 10;
 const CREDIT: u8 = 11;
 const GOODBYE: u8 = 12;
+const REFUSED: u8 = 13;
 
 impl Frame {
     #[inline(always)]
@@ -177,6 +182,7 @@ impl Frame {
             Body::Accept(_) => (ACCEPT, 0),
             Body::Data { .. } => (DATA, 0),
             Body::Taken(_) => (TAKEN, 0),
+            Body::Refused(_) => (REFUSED, 0),
             Body::Slot(_) => (SLOT, 0),
             Body::Closed => (CLOSED, 0),
             Body::Service(service) => (SERVICE, service.0),
@@ -206,7 +212,7 @@ impl Frame {
                 head.push(id.0);
                 head.push(offset);
             }
-            Body::Accept(TransferId(word)) | Body::Taken(TransferId(word)) => head.push(word),
+            Body::Accept(id) | Body::Taken(id) | Body::Refused(id) => head.push(id.0),
             Body::Slot(word) | Body::Credit(word) => head.push(word),
             Body::Eager(_) | Body::Closed | Body::Service(_) | Body::Goodbye => {}
         }
@@ -248,6 +254,7 @@ impl Frame {
             ACCEPT => Body::Accept(TransferId(word()?)),
             DATA => Body::Data { id: TransferId(word()?), offset: word()? },
             TAKEN => Body::Taken(TransferId(word()?)),
+            REFUSED => Body::Refused(TransferId(word()?)),
             SLOT => Body::Slot(word()?),
             CLOSED => Body::Closed,
             SERVICE => Body::Service(ServiceId(detail)),

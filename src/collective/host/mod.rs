@@ -1,14 +1,88 @@
 //! Collectives among ranks that share memory.
+//!
+//! All the methods fold in rank order and round once, so they give the same bits, and the choice
+//! among them may depend on the kind of memory that each rank passed.
+
+mod direct;
+mod flat;
+mod plan;
+mod staged;
+
+use plan::Plan;
 
 use super::{Algorithm, Call};
 use crate::error::Result;
 use crate::link::Host;
+use crate::region::Region;
+use crate::wire::Kind;
 
+type Regions = smallvec::SmallVec<[Region; 8]>;
+
+/// Flat is the fastest while a rank publishes at most this much,
+const FLAT_PUBLISHED: usize = 8 << 10;
+/// and reads at most this much.
+const FLAT_READ: usize = 64 << 10;
+/// Forcing flat does not make slots larger than this.
+const FLAT_FORCED: usize = 4 << 20;
+
+#[inline]
 pub(crate) fn handles(call: &Call) -> bool {
-    call.kind == crate::wire::Kind::Barrier
+    use Kind::*;
+    matches!(call.kind, Barrier | Bcast | Reduce | Allreduce | ReduceScatter | Scan | Exscan)
+        || matches!(call.kind, Gather | Scatter | Allgather | Alltoall)
 }
 
-pub(crate) async fn run(host: &impl Host, _: &Call, _: Option<Algorithm>) -> Result<Algorithm> {
-    host.step().await?;
+/// Carries out `call`, with `forced` if that applies, and tells which method it used.
+#[inline(always)]
+pub(crate) fn run(
+    host: &impl Host,
+    call: &Call,
+    forced: Option<Algorithm>,
+) -> impl Future<Output = Result<Algorithm>> {
+    carry_out(host, Plan::new(call, host.rank(), host.size(), true), forced)
+}
+
+/// As [`run`], for a reduction whose result is only this host's part.
+pub(crate) fn run_partial(
+    host: &impl Host,
+    call: &Call,
+) -> impl Future<Output = Result<Algorithm>> {
+    carry_out(host, Plan::new(call, host.rank(), host.size(), false), None)
+}
+
+#[inline(always)]
+async fn carry_out(
+    host: &impl Host,
+    plan: Plan<'_>,
+    forced: Option<Algorithm>,
+) -> Result<Algorithm> {
+    let published = plan.lanes() * plan.longest;
+    let is_flat = match forced {
+        Some(Algorithm::Flat) => published <= FLAT_FORCED,
+        Some(Algorithm::Staged | Algorithm::Direct) => false,
+        _ => published <= FLAT_PUBLISHED && plan.size * plan.longest <= FLAT_READ,
+    };
+    if published == 0 {
+        host.step().await?;
+    } else if is_flat {
+        flat::round(host, &plan, plan.longest, 0).await?;
+    } else {
+        // Boxed, so that short calls do not carry this much state.
+        return Box::pin(carry_out_long(host, &plan, forced)).await;
+    }
     Ok(Algorithm::Flat)
+}
+
+async fn carry_out_long(
+    host: &impl Host,
+    plan: &Plan<'_>,
+    forced: Option<Algorithm>,
+) -> Result<Algorithm> {
+    if forced != Some(Algorithm::Staged)
+        && direct::applies(plan.call.kind)
+        && let Some(loans) = direct::exchange_loans(host, plan).await?
+    {
+        return direct::run(host, plan, &loans).await.map(|()| Algorithm::Direct);
+    }
+    staged::run(host, plan).await.map(|()| Algorithm::Staged)
 }

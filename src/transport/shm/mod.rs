@@ -1,5 +1,196 @@
-//! Shared memory.
+//! Frames among the ranks of one host, through a ring for each pair. A rank is its own neighbour.
 
+mod bell;
 mod card;
+mod inbox;
+mod neighbour;
+mod ring;
 
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+pub(crate) use bell::{Bell, Published};
 pub(crate) use card::Card;
+use inbox::Consumer;
+pub(crate) use inbox::Home;
+pub(crate) use neighbour::Neighbour;
+
+use super::Sink;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::doorbell::Button;
+use crate::wire::Frame;
+
+/// A poll takes about this many bytes from one ring, so that a busy peer starves no other.
+const BYTES_PER_POLL: usize = 128 << 10;
+/// What handling a frame costs, in bytes copied.
+const FRAME_COST: usize = 1024;
+
+pub(crate) struct Shm {
+    /// In rank order. A neighbour's index here is its *position*.
+    neighbours: Vec<Neighbour>,
+    position: usize,
+    /// Set when some outbox may have a backlog.
+    backlogged: AtomicBool,
+    home: Home,
+}
+
+/// The receiving ends of the rings, by position; `None` once the sender is lost.
+pub(crate) struct Receivers(Vec<Option<Consumer>>);
+
+impl Shm {
+    /// `cards` has the world rank and the card of each rank on the host, in order.
+    pub fn new(
+        home: Home,
+        world_rank: usize,
+        cards: Vec<(usize, Card)>,
+        single_copy: bool,
+    ) -> Result<(Self, Receivers)> {
+        let position = cards.iter().take_while(|(rank, _)| *rank < world_rank).count();
+        let among = (position, cards.len());
+        let meet = |(rank, card)| Neighbour::new(rank, card, among, single_copy);
+        let neighbours = cards.into_iter().map(meet).collect::<Result<Vec<_>>>()?;
+        let rings = neighbours[position].inbox.rings;
+        // SAFETY: a home is used once, so these are the rings' only consumers.
+        let receivers =
+            Receivers(rings.iter().map(|ring| Some(unsafe { ring.consumer() })).collect());
+        Ok((Self { neighbours, position, backlogged: AtomicBool::new(false), home }, receivers))
+    }
+
+    #[inline]
+    pub fn neighbours(&self) -> &[Neighbour] {
+        &self.neighbours
+    }
+
+    #[inline(always)]
+    pub fn send(&self, position: usize, frame: &Frame, payload: &[u8]) {
+        let neighbour = &self.neighbours[position];
+        let mut outbox = neighbour.outbox.lock().unwrap();
+        if !outbox.is_open {
+            return;
+        }
+        if !outbox.send(frame.encode(), payload) {
+            // The wake-up for the full ring may have come and gone before the flag was set.
+            self.backlogged.store(true, SeqCst);
+            outbox.flush();
+        }
+        drop(outbox);
+        neighbour.notify(Published::now());
+    }
+
+    /// If not, this rank's bell is rung when there may be.
+    pub fn has_room(&self, position: usize) -> bool {
+        self.neighbours[position].outbox.lock().unwrap().has_room()
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.neighbours.iter().all(|neighbour| neighbour.outbox.lock().unwrap().is_flushed())
+    }
+
+    /// Delivers what has come, and sends what was held up. True if anything happened.
+    #[inline]
+    pub fn poll(&self, receivers: &mut Receivers, sink: &mut impl Sink) -> bool {
+        let mut happened = self.backlogged.load(Relaxed) && self.flush();
+        for position in 0..self.neighbours.len() {
+            happened |= self.poll_one(position, receivers, sink);
+        }
+        happened
+    }
+
+    #[cold]
+    fn flush(&self) -> bool {
+        self.backlogged.swap(false, SeqCst);
+        let mut moved = false;
+        for neighbour in &self.neighbours {
+            let mut outbox = neighbour.outbox.lock().unwrap();
+            if outbox.flush() {
+                neighbour.notify(Published::now());
+                moved = true;
+            }
+            if !outbox.is_flushed() {
+                self.backlogged.store(true, SeqCst);
+            }
+        }
+        moved
+    }
+
+    #[inline(always)]
+    fn poll_one(&self, position: usize, receivers: &mut Receivers, sink: &mut impl Sink) -> bool {
+        let Some(consumer) = &mut receivers.0[position] else { return false };
+        let neighbour = &self.neighbours[position];
+        let mut taken = 0;
+        while taken < BYTES_PER_POLL
+            && let Some(record) = consumer.pop()
+        {
+            let decoded = match record {
+                Ok([[], whole] | [whole, []]) => Frame::decode(whole),
+                Ok([head, payload]) => Frame::decode(head).map(|(frame, _)| (frame, payload)),
+                Err(ring::Corrupt) => Err(Error::new(ErrorKind::Protocol, "a corrupt ring")),
+            };
+            match decoded {
+                Ok((frame, payload)) => {
+                    taken += FRAME_COST + payload.len();
+                    sink.frame(neighbour.world_rank, frame, payload);
+                }
+                Err(cause) => {
+                    self.cut_off(position, receivers);
+                    sink.lost(neighbour.world_rank, cause);
+                    return true;
+                }
+            }
+            if consumer.release() {
+                neighbour.notify(Published::now());
+            }
+        }
+        taken > 0
+    }
+
+    /// Delivers the last frames of a neighbour whose doorbell hung up, and then its loss.
+    pub fn bury(&self, position: usize, receivers: &mut Receivers, sink: &mut impl Sink) {
+        while self.poll_one(position, receivers, sink) {}
+        self.cut_off(position, receivers);
+        let cause = Error::new(ErrorKind::PeerFailed, "its process ended");
+        sink.lost(self.neighbours[position].world_rank, cause);
+    }
+
+    fn cut_off(&self, position: usize, receivers: &mut Receivers) {
+        receivers.0[position] = None;
+        self.stop_sending(position);
+    }
+
+    pub fn stop_sending(&self, position: usize) {
+        self.neighbours[position].outbox.lock().unwrap().close();
+    }
+
+    /// Neighbours ring this when they have published a frame or a slot.
+    #[inline]
+    pub fn bell(&self) -> &Bell {
+        &self.neighbours[self.position].inbox.header.bell
+    }
+
+    /// Readable once this rank's bell has been rung, until [`silence`](Self::silence).
+    pub fn chime(&self) -> BorrowedFd<'_> {
+        self.home.chime.as_fd()
+    }
+
+    pub fn silence(&self) {
+        self.home.chime.silence();
+    }
+
+    /// Makes the chime readable, whether or not the bell is armed.
+    pub fn own_button(&self) -> Result<Button> {
+        let button = self.neighbours[self.position].button.0.try_clone();
+        button.map(Button).map_err(|error| Error::io("duplicate a descriptor", error))
+    }
+
+    /// Tells the neighbours that nothing more will come, as this process's death would.
+    pub fn hang_up(&self) {
+        (0..self.neighbours.len()).for_each(|position| self.stop_sending(position));
+        self.home.chime.hang_up();
+    }
+
+    /// Hangs up when the neighbour's process ends.
+    pub fn lifeline(&self, position: usize) -> BorrowedFd<'_> {
+        self.neighbours[position].button.0.as_fd()
+    }
+}

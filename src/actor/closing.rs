@@ -1,0 +1,80 @@
+//! The end of an actor's life.
+//!
+//! It *closes* when its handles are gone and its operations have ended, and tells the ranks on its
+//! host. It *retires* when they have all closed too, since until then they may use its memory.
+
+use super::command::Closure;
+use super::state::{State, finalized};
+use crate::protocol::Wire;
+use crate::wire::Body;
+
+/// How far an actor has got with closing.
+#[derive(Clone, Copy)]
+pub(crate) enum Stage {
+    Open,
+    /// It has been told to close, and all its sends have ended.
+    Sent,
+    Closed,
+    Stopped,
+}
+
+impl State {
+    pub fn stage(&self) -> Stage {
+        match self.closure {
+            Some(Closure::Stopped) => Stage::Stopped,
+            _ if self.is_closed => Stage::Closed,
+            Some(_) if self.mail.sender.is_idle() => Stage::Sent,
+            _ => Stage::Open,
+        }
+    }
+
+    pub fn close(&mut self, closure: Closure) {
+        self.closure = self.closure.max(Some(closure));
+        let (peers, why) = (&self.core.peers, finalized());
+        if closure >= Closure::Finalizing {
+            self.refusal = Some(why.clone());
+            self.mail.receiver.fail_unmatched(peers, |_| Some(why.clone()));
+        }
+        if closure == Closure::Stopped {
+            self.core.ledger.break_from(0, &why);
+            self.collectives.abort(&self.core, &why);
+            self.mail.fail_all(peers, &why);
+            for service in self.services.iter_mut() {
+                service.stopped(peers, &why);
+            }
+            self.is_closed = true;
+        }
+    }
+
+    /// Goes as far towards closing as the pending operations allow.
+    pub fn wind_down(&mut self) {
+        let peers = &self.core.peers;
+        if self.is_closed || !self.mail.receiver.is_idle() {
+            return;
+        }
+        // Refusing now, rather than on closing, ends the sends of two ranks that wait for each other.
+        self.refusal.get_or_insert_with(finalized);
+        self.mail.receiver.refuse(peers, |_| true);
+        if !self.is_idle() {
+            return;
+        }
+        self.is_closed = true;
+        self.core.mail.borrow_mut().receiver.refuse(peers, |_| true);
+        for member in peers.members.local.iter().filter(|member| member.rank != peers.members.rank)
+        {
+            // The cause goes first, or the peer would blame us.
+            self.explain_fault_to(member.rank);
+            peers.send(member.rank, Body::Closed, &[]);
+        }
+    }
+
+    /// Whether nobody needs this actor or its memory any more.
+    pub fn can_retire(&self) -> bool {
+        let peers = self.peers();
+        let has_let_go = |rank| rank == peers.members.rank || peers.departure(Some(rank)).is_some();
+        let has_lent = self.core.slots.exists() || !peers.quarantine.borrow().is_empty();
+        self.is_closed
+            && (!has_lent || peers.members.local.iter().all(|member| has_let_go(member.rank)))
+            && !self.services.iter().any(|service| service.is_needed(peers))
+    }
+}

@@ -1,0 +1,48 @@
+//! What can be asked of an actor.
+
+use super::service::Errand;
+use super::{Job, Ticket};
+use crate::error::Error;
+use crate::protocol::{Claim, Pattern, Recall, Receive, ReceiveId, Send};
+use crate::wire::Body;
+
+pub(crate) enum Command {
+    Collective(Job, Ticket),
+    Send(Send, Ticket),
+    Receive(Receive<Ticket>),
+    /// Receives a message that a matched probe set aside.
+    ReceiveClaimed(Claim, Receive<Ticket>),
+    Unclaim(Claim),
+    /// Ends at once: with the envelope of the first waiting message that matches, or with `Done`.
+    Peek(Pattern, Ticket),
+    Recall(ReceiveId, Recall, Ticket),
+    /// The errand is told whether the communicator is still usable.
+    Errand(Errand, Ticket),
+    /// Fails everything on this communicator, on every rank.
+    Poison(Error),
+    /// A frame from this world rank.
+    Frame(usize, Body, Box<[u8]>),
+    /// Nothing more will come from this world rank.
+    PeerGone(usize, Departure),
+    Close(Closure),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Departure {
+    /// It dropped this communicator.
+    Closed,
+    /// It said goodbye.
+    Left,
+    Failed(Error),
+}
+
+/// Why an actor is to close, from gentle to abrupt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Closure {
+    /// Its handles are gone. Whatever was started runs to its end.
+    Dropped,
+    /// Likewise, but receives that have no message are withdrawn.
+    Finalizing,
+    /// Everything ends now, and shared memory is not touched again.
+    Stopped,
+}

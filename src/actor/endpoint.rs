@@ -1,0 +1,193 @@
+//! One rank's connection to its job: the transports, the routes and the progress threads.
+
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use super::baton::Baton;
+use super::inflow::Inflow;
+use super::progress::Progress;
+use super::routes::Routes;
+use super::unobserved::Unobserved;
+use super::{Actor, Closure, Stage};
+use crate::buffer::pool::Pool;
+use crate::config::Config;
+use crate::error::Result;
+use crate::protocol::Account;
+use crate::topology::HostId;
+use crate::transport::quic::Quic;
+use crate::transport::shm::{Receivers, Shm};
+use crate::wire::{Body, Context, Frame};
+
+pub(crate) struct Transports {
+    pub shm: Shm,
+    pub receivers: Receivers,
+    pub quic: Option<Quic>,
+}
+
+pub(crate) struct Endpoint {
+    pub rank: usize,
+    pub config: Config,
+    pub pool: &'static Pool,
+    pub routes: Routes,
+    pub unobserved: Unobserved,
+    /// Signalled when an actor gets further with closing.
+    pub(super) changed: Signal,
+    peers: Box<[Peer]>,
+    pub(super) progress: Progress,
+    pub(super) inflow: Baton<Inflow>,
+    /// The positions of neighbours whose doorbells have hung up, until they are buried.
+    hang_ups: Mutex<Vec<usize>>,
+    pub(super) quic: Option<Quic>,
+    pub shm: Shm,
+}
+
+pub(crate) struct Peer {
+    pub host: HostId,
+    /// Its index among the neighbours, if it is on this host.
+    pub position: Option<usize>,
+    pub account: Account,
+}
+
+#[derive(Default)]
+pub(super) struct Signal(Mutex<()>, Condvar);
+
+impl Signal {
+    pub(super) fn notify(&self) {
+        drop(self.0.lock().unwrap());
+        self.1.notify_all();
+    }
+}
+
+impl Endpoint {
+    /// `hosts` has every rank's host.
+    pub fn new(
+        rank: usize,
+        hosts: &[HostId],
+        transports: Transports,
+        config: Config,
+    ) -> Result<Arc<Self>> {
+        let Transports { shm, receivers, quic } = transports;
+        let peer = |(world_rank, &host)| Peer {
+            host,
+            position: shm
+                .neighbours()
+                .binary_search_by_key(&world_rank, |neighbour| neighbour.world_rank)
+                .ok(),
+            account: Account::new(hosts.len()),
+        };
+        let endpoint = Arc::new(Self {
+            rank,
+            pool: Pool::get()?,
+            routes: Routes::default(),
+            unobserved: Unobserved::default(),
+            changed: Signal::default(),
+            peers: hosts.iter().enumerate().map(peer).collect(),
+            progress: Progress::new(&config, &shm)?,
+            inflow: Baton::new(Inflow::new(receivers, hosts.len())),
+            hang_ups: Mutex::default(),
+            config,
+            quic,
+            shm,
+        });
+        Ok(endpoint)
+    }
+
+    /// Starts the progress threads. Until then nothing is received, so the first actors miss nothing.
+    pub fn run(self: &Arc<Self>) -> Result<()> {
+        Progress::spawn(self)
+    }
+
+    #[inline(always)]
+    pub fn peer(&self, world_rank: usize) -> &Peer {
+        &self.peers[world_rank]
+    }
+
+    /// A frame for another host waits for [`flush`](Self::flush).
+    #[inline(always)]
+    pub(super) fn send(&self, world_rank: usize, frame: &Frame, payload: &[u8]) {
+        match (self.peer(world_rank).position, &self.quic) {
+            (Some(position), _) => self.shm.send(position, frame, payload),
+            (None, Some(quic)) => quic.send(world_rank, frame, payload),
+            (None, None) => unreachable!("a job on several hosts has a network"),
+        }
+    }
+
+    pub(super) fn flush(&self) {
+        if let Some(quic) = &self.quic {
+            quic.flush();
+        }
+    }
+
+    pub(super) fn has_room(&self, world_rank: usize) -> bool {
+        match self.peer(world_rank).position {
+            Some(position) => self.shm.has_room(position),
+            None => self.quic.as_ref().is_some_and(|quic| quic.has_room(world_rank)),
+        }
+    }
+
+    pub(super) fn note_hang_up(&self, position: usize) {
+        self.hang_ups.lock().unwrap().push(position);
+    }
+
+    pub(super) fn take_hang_up(&self) -> Option<usize> {
+        self.hang_ups.lock().unwrap().pop()
+    }
+
+    /// Blocks until all of `actors` have reached `stage`, or until the deadline.
+    pub fn wait_for(&self, actors: &[Arc<Actor>], stage: Stage, deadline: Option<Instant>) {
+        let patience =
+            deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let mut behind = actors.iter().peekable();
+        let Signal(lock, changed) = &self.changed;
+        drop(changed.wait_timeout_while(lock.lock().unwrap(), patience, |()| {
+            while behind.next_if(|actor| actor.has_reached(stage)).is_some() {}
+            behind.peek().is_some()
+        }));
+    }
+
+    /// Ends every operation, says goodbye, and stops the threads. It gives the last frames until
+    /// `deadline` to get out. Peers may still be using the memory of the actors that it returns.
+    pub fn stop(&self, deadline: Instant) -> Vec<Arc<Actor>> {
+        let actors = self.routes.close_all(Closure::Stopped, None);
+        // A goodbye promises that we touch no peer's memory, so it waits for turns in progress.
+        self.wait_for(&actors, Stage::Stopped, None);
+        let goodbye = Frame { context: Context::WORLD, body: Body::Goodbye };
+        for (position, neighbour) in self.shm.neighbours().iter().enumerate() {
+            if neighbour.world_rank != self.rank {
+                self.shm.send(position, &goodbye, &[]);
+            }
+        }
+        if let Some(quic) = &self.quic {
+            quic.say_goodbye();
+            quic.flush();
+        }
+        while !(self.shm.is_flushed() && self.quic.as_ref().is_none_or(Quic::is_flushed))
+            && Instant::now() < deadline
+        {
+            if !self.try_drain().moved {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+        self.halt();
+        actors
+    }
+
+    fn halt(&self) {
+        self.progress.stop();
+        let mut inflow = loop {
+            match self.inflow.try_take() {
+                Some(inflow) => break inflow,
+                None => std::thread::yield_now(),
+            }
+        };
+        inflow.stop();
+        while let Err(again) = inflow.release() {
+            inflow = again;
+        }
+        if let Some(quic) = &self.quic {
+            quic.close();
+        }
+        self.shm.hang_up();
+        self.routes.clear();
+    }
+}

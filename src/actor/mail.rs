@@ -1,0 +1,52 @@
+//! Both halves of the message protocol, for one kind of traffic.
+
+use super::{Peers, Ticket};
+use crate::error::Error;
+use crate::protocol::{Receiver, Sender};
+use crate::wire::Body;
+
+/// Users' messages and collectives' messages each have one, so neither can match the other.
+pub(super) struct Mail {
+    pub sender: Sender<Ticket>,
+    pub receiver: Receiver<Ticket>,
+}
+
+impl Mail {
+    /// The two mails of an actor have different `lane`s, 0 and 1, which keeps their transfers apart.
+    pub fn new(lane: u64) -> Self {
+        Self { sender: Sender::new(lane), receiver: Receiver::default() }
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.sender.is_idle() && self.receiver.is_idle()
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, peers: &Peers, from: usize, body: Body, payload: &[u8]) {
+        match body {
+            Body::Eager(channel) => self.receiver.eager(peers, from, channel, payload),
+            Body::Offer(channel, offer) => self.receiver.offer(peers, from, channel, offer),
+            Body::Data { id, offset } => self.receiver.data(peers, from, id, offset, payload),
+            Body::Accept(id) | Body::Taken(id) | Body::Refused(id) => {
+                self.sender.answered(peers, from, id, body)
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, peers: &Peers) {
+        if self.sender.has_work() {
+            self.sender.advance(peers);
+        }
+        if self.receiver.has_work() {
+            self.receiver.advance(peers);
+        }
+    }
+
+    pub fn fail_all(&mut self, peers: &Peers, error: &Error) {
+        self.sender.fail(peers, |_| Some(error.clone()));
+        self.receiver.fail(peers, |_| Some(error.clone()));
+    }
+}

@@ -1,0 +1,295 @@
+//! Communicators as actors, and the endpoint and threads that keep them going.
+//!
+//! An actor has no thread. A turn of its loop runs on whichever thread holds its baton: a caller
+//! that posts or waits, a thread that delivers a frame, or else a progress thread.
+
+mod baton;
+mod closing;
+mod collectives;
+mod command;
+mod endpoint;
+mod fault;
+mod inflow;
+mod ledger;
+mod mail;
+mod members;
+mod peers;
+mod progress;
+mod routes;
+mod service;
+mod session;
+mod slots;
+mod stall;
+mod state;
+mod ticket;
+mod unobserved;
+pub(crate) mod waiter;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use baton::{Baton, Held};
+pub(crate) use closing::Stage;
+pub(crate) use collectives::{Job, Work};
+pub(crate) use command::{Closure, Command};
+pub(crate) use endpoint::{Endpoint, Transports};
+pub(crate) use members::Members;
+use peers::Allowance;
+pub(crate) use peers::Peers;
+pub(crate) use service::{Service, Services};
+pub(crate) use session::Session;
+use state::State;
+pub(crate) use ticket::{Outcome, Stub, Ticket};
+
+use crate::protocol::{self, ReceiveId};
+use crate::wire::{Body, Context};
+
+pub(crate) struct Actor {
+    state: Baton<State>,
+    /// Commands that found the baton taken. It is empty whenever the baton is free.
+    mailbox: Mutex<Vec<Command>>,
+    pub endpoint: Arc<Endpoint>,
+    pub members: Arc<Members>,
+    pub context: Context,
+    /// The progress thread that looks after it.
+    thread: AtomicUsize,
+    /// Whether it is on a progress thread's list. It changes under the baton.
+    is_listed: AtomicBool,
+    /// An [`Attention`].
+    attention: AtomicU8,
+    /// A [`Stage`]. It changes under the baton.
+    stage: AtomicU8,
+    receives: AtomicU64,
+}
+
+/// How lately a caller has been at an actor, which tells its progress thread how soon to step in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Attention {
+    None,
+    /// The caller may be about to wait.
+    Posted,
+    /// The caller is doing the work.
+    Polled,
+}
+
+/// What came of a turn.
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    moved: bool,
+    /// Another turn could do more, at once.
+    wants_more: bool,
+    woke_caller: bool,
+}
+
+impl std::ops::BitOrAssign for Turn {
+    fn bitor_assign(&mut self, other: Self) {
+        self.moved |= other.moved;
+        self.wants_more |= other.wants_more;
+        self.woke_caller |= other.woke_caller;
+    }
+}
+
+impl Actor {
+    /// Starts the actor of communicator `context`. If that is keyed, `ancestor` is the communicator
+    /// that must stay open on each rank for as long as that rank may still open this one.
+    pub fn open(
+        endpoint: &Arc<Endpoint>,
+        members: Arc<Members>,
+        context: Context,
+        ancestor: Context,
+    ) -> Arc<Self> {
+        let peers = Peers::new(endpoint.clone(), members.clone(), context);
+        let actor = Arc::new(Self {
+            state: Baton::new(State::new(peers, ancestor)),
+            mailbox: Mutex::default(),
+            endpoint: endpoint.clone(),
+            members,
+            context,
+            thread: AtomicUsize::new(0),
+            is_listed: AtomicBool::new(false),
+            attention: AtomicU8::new(Attention::None as u8),
+            stage: AtomicU8::new(Stage::Open as u8),
+            receives: AtomicU64::new(0),
+        });
+        // Holding the baton makes new frames queue up behind those that came early.
+        let mut held = actor.state.try_take().expect("nobody else knows the actor");
+        held.peers().begin_turn(Allowance::Brief);
+        for command in endpoint.routes.register(&actor) {
+            held.execute(command);
+        }
+        actor.finish_turn(held);
+        actor
+    }
+
+    /// Starts an operation. It never waits, and does little more than publish.
+    #[inline(always)]
+    pub fn post(self: &Arc<Self>, command: Command) {
+        self.attend(Attention::Posted);
+        let turn = match self.state.try_take() {
+            Some(mut held) => {
+                self.enlist();
+                held.peers().begin_turn(Allowance::Brief);
+                held.execute(command);
+                self.finish_turn(held)
+            }
+            None => self.enqueue(command),
+        };
+        if turn.wants_more {
+            self.endpoint.progress.hand_over(self);
+        }
+    }
+
+    /// Tells the actor something that starts no operation.
+    pub fn tell(self: &Arc<Self>, command: Command) {
+        self.enqueue(command);
+    }
+
+    #[inline(never)]
+    fn enqueue(self: &Arc<Self>, command: Command) -> Turn {
+        self.mailbox.lock().unwrap().push(command);
+        self.insist(Allowance::Brief, |_| {})
+    }
+
+    /// Sends a user's message whole, if that can be done at once.
+    #[inline(always)]
+    pub fn try_send(self: &Arc<Self>, send: &protocol::Send) -> bool {
+        let Some(mut held) = self.state.try_take() else { return false };
+        let sent = held.try_send(send);
+        let used_network = held.peers().used_network.take();
+        if let Err(held) = held.release() {
+            self.go_round_again(held);
+        }
+        if used_network {
+            self.endpoint.flush();
+        }
+        sent
+    }
+
+    #[inline]
+    pub fn next_receive_id(&self) -> ReceiveId {
+        ReceiveId(self.receives.fetch_add(1, Relaxed))
+    }
+
+    /// Hands over a frame from `world_rank`.
+    #[inline(always)]
+    fn deliver(self: &Arc<Self>, world_rank: usize, body: Body, payload: &[u8]) -> Turn {
+        let Some(mut held) = self.state.try_take() else {
+            return self.enqueue(Command::Frame(world_rank, body, payload.into()));
+        };
+        held.peers().begin_turn(Allowance::Brief);
+        held.receive(world_rank, body, payload);
+        self.finish_turn(held)
+    }
+
+    /// Takes a turn, unless somebody else is at it.
+    #[inline(always)]
+    fn try_turn(self: &Arc<Self>) -> Turn {
+        let Some(held) = self.state.try_take() else { return Turn::default() };
+        held.peers().begin_turn(Allowance::Full);
+        self.finish_turn(held)
+    }
+
+    /// Makes sure that a turn begins after this call did. If it is ours, `first` comes first.
+    fn insist(self: &Arc<Self>, allowance: Allowance, first: impl FnOnce(&mut State)) -> Turn {
+        let Some(mut held) = self.state.take_or_flag() else { return Turn::default() };
+        held.peers().begin_turn(allowance);
+        self.read_mailbox(&mut held);
+        first(&mut held);
+        self.finish_turn(held)
+    }
+
+    fn read_mailbox(self: &Arc<Self>, state: &mut State) {
+        let commands = std::mem::take(&mut *self.mailbox.lock().unwrap());
+        if !commands.is_empty() {
+            self.enlist();
+        }
+        for command in commands {
+            state.execute(command);
+        }
+    }
+
+    #[inline(never)]
+    fn go_round_again(self: &Arc<Self>, mut held: Held<'_, State>) -> Turn {
+        held.peers().begin_turn(Allowance::Brief);
+        self.read_mailbox(&mut held);
+        self.finish_turn(held)
+    }
+
+    /// Advances, puts the baton down, and then wakes the callers whose operations have ended.
+    #[inline(never)]
+    fn finish_turn(self: &Arc<Self>, mut held: Held<'_, State>) -> Turn {
+        let mut finished = peers::Finished::new();
+        let (mut turn, mut used_network) = (Turn::default(), false);
+        loop {
+            held.advance();
+            if held.closure.is_some() {
+                self.note_closing(&held);
+            }
+            let peers = held.peers();
+            (turn.moved, turn.wants_more) = (peers.moved.get(), peers.wants_more.get());
+            used_network |= peers.used_network.take();
+            let mut ended = peers.finished.borrow_mut();
+            while let Some(ticket) = ended.pop() {
+                finished.push(ticket);
+            }
+            drop(ended);
+            let Err(again) = held.release() else { break };
+            held = again;
+            self.read_mailbox(&mut held);
+        }
+        if used_network {
+            self.endpoint.flush();
+        }
+        while let Some(ticket) = finished.pop() {
+            // A waker or a destructor that panics has been reported, and must not stop this thread.
+            turn.woke_caller |=
+                catch_unwind(AssertUnwindSafe(move || ticket.wake())).unwrap_or(false);
+        }
+        if turn.wants_more {
+            self.endpoint.progress.rouse();
+        }
+        turn
+    }
+
+    #[cold]
+    fn note_closing(&self, state: &State) {
+        let stage = state.stage() as u8;
+        if self.stage.swap(stage, Release) != stage {
+            self.endpoint.changed.notify();
+        }
+        if state.closure != Some(Closure::Stopped) && state.can_retire() {
+            self.endpoint.routes.remove(self);
+        }
+    }
+
+    /// Puts the actor on its progress thread's list. It comes before the turn that starts an
+    /// operation: then either that turn sees a peer's news, or the progress thread's last look does.
+    #[inline(always)]
+    fn enlist(self: &Arc<Self>) {
+        if !self.is_listed.load(Relaxed) {
+            self.is_listed.store(true, Relaxed);
+            self.endpoint.progress.enlist(self);
+        }
+    }
+
+    #[inline(always)]
+    fn attend(&self, attention: Attention) {
+        self.attention.store(attention as u8, Relaxed);
+        self.endpoint.progress.attend();
+    }
+
+    pub fn has_reached(&self, stage: Stage) -> bool {
+        self.stage.load(Acquire) >= stage as u8
+    }
+
+    pub fn progress_thread(&self) -> usize {
+        self.thread.load(Relaxed)
+    }
+
+    /// `thread` must exist. The old thread passes the actor on at its next look.
+    pub fn assign(&self, thread: usize) {
+        self.thread.store(thread, Relaxed);
+    }
+}

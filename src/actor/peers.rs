@@ -1,0 +1,210 @@
+//! An actor's surroundings during a turn: the other ranks, its allowance, and its finished work.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::endpoint::Peer;
+use super::{Endpoint, Members, Outcome, Ticket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Account, Delivery, Wire};
+use crate::region::Region;
+use crate::transport::shm::Neighbour;
+use crate::wire::{Body, Context, Frame, MAX_PAYLOAD, Place};
+
+/// Beyond this, copying a message twice costs more than a rendezvous.
+const SHM_EAGER_LIMIT: usize = 16 << 10;
+
+/// How many bytes a turn may copy or reduce.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Allowance {
+    /// For a thread that has other things to do: a few microseconds.
+    Brief = 64 << 10,
+    /// For a waiter or a progress thread: about 50 µs.
+    Full = 1 << 20,
+}
+
+/// Tickets to wake and drop once the baton is down, since both can run a user's code.
+pub(super) type Finished = SmallVec<[Ticket; 2]>;
+
+pub(crate) struct Peers {
+    pub endpoint: Arc<Endpoint>,
+    pub members: Arc<Members>,
+    pub context: Context,
+    /// The ranks from which nothing more will come, and why.
+    departed: RefCell<BTreeMap<usize, Error>>,
+    allowance: Cell<usize>,
+    /// Whether this turn had work that its allowance did not cover.
+    pub(super) wants_more: Cell<bool>,
+    /// Whether this turn got anywhere.
+    pub(super) moved: Cell<bool>,
+    pub(super) used_network: Cell<bool>,
+    pub(super) finished: RefCell<Finished>,
+    /// Failed operations whose memory a rank on this host may still be using.
+    pub(super) quarantine: RefCell<Vec<Ticket>>,
+}
+
+impl Peers {
+    pub(super) fn new(endpoint: Arc<Endpoint>, members: Arc<Members>, context: Context) -> Self {
+        Self {
+            endpoint,
+            members,
+            context,
+            departed: RefCell::default(),
+            allowance: Cell::new(0),
+            wants_more: Cell::new(false),
+            moved: Cell::new(false),
+            used_network: Cell::new(false),
+            finished: RefCell::default(),
+            quarantine: RefCell::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn begin_turn(&self, allowance: Allowance) {
+        self.allowance.set(allowance as usize);
+        self.wants_more.set(false);
+        self.moved.set(false);
+    }
+
+    #[inline(always)]
+    fn peer(&self, rank: usize) -> &Peer {
+        self.endpoint.peer(self.members.group.world_ranks()[rank])
+    }
+
+    /// `rank` as a neighbour, if it is on this host.
+    #[inline]
+    pub fn neighbour(&self, rank: usize) -> Option<&Neighbour> {
+        Some(&self.endpoint.shm.neighbours()[self.peer(rank).position?])
+    }
+
+    #[inline]
+    pub fn anyone_departed(&self) -> bool {
+        !self.departed.borrow().is_empty()
+    }
+
+    /// False if `rank` had departed already.
+    pub(super) fn note_departure(&self, rank: usize, why: Error) -> bool {
+        let mut departed = self.departed.borrow_mut();
+        let is_news = !departed.contains_key(&rank);
+        departed.entry(rank).or_insert(why);
+        is_news
+    }
+
+    #[cold]
+    fn find_departure(&self, peer: Option<usize>) -> Option<Error> {
+        let departed = self.departed.borrow();
+        let Some(peer) = peer else {
+            let failure = departed.values().find(|why| why.kind() == ErrorKind::PeerFailed);
+            let why = failure.or(departed.values().next())?;
+            let error = Error::new(why.kind(), format!("no sender remains: {}", why.cause()));
+            return (departed.len() + 1 >= self.members.size())
+                .then(|| error.blaming(why.rank().unwrap_or(0)));
+        };
+        departed.get(&peer).cloned()
+    }
+
+    /// Ends an operation. Each ticket is ended once, which taking it by value ensures.
+    #[inline(always)]
+    pub fn finish(&self, ticket: Ticket, result: Result<Outcome>) {
+        let failure = result.as_ref().err().cloned();
+        // SAFETY: `Peers` is reached only under the baton, and we are given the actor's one ticket.
+        let was_abandoned = unsafe { ticket.complete(result) };
+        if was_abandoned && let Some(error) = failure {
+            self.endpoint.unobserved.note(self.context, error);
+        }
+        self.moved.set(true);
+        self.release(ticket);
+    }
+}
+
+impl Wire for Peers {
+    type Ticket = Ticket;
+
+    #[inline(always)]
+    fn send(&self, to: usize, body: Body, payload: &[u8]) {
+        let world_rank = self.members.group.world_ranks()[to];
+        if self.endpoint.peer(world_rank).position.is_none() {
+            self.used_network.set(true);
+        }
+        self.endpoint.send(world_rank, &Frame { context: self.context, body }, payload);
+    }
+
+    fn has_room(&self, to: usize) -> bool {
+        self.endpoint.has_room(self.members.group.world_ranks()[to])
+    }
+
+    #[inline]
+    fn account(&self, peer: usize) -> &Account {
+        &self.peer(peer).account
+    }
+
+    #[inline]
+    fn eager_limit(&self, to: usize) -> usize {
+        if self.peer(to).position.is_some() { SHM_EAGER_LIMIT } else { MAX_PAYLOAD }
+    }
+
+    fn place(&self, to: usize, data: Region) -> Place {
+        if self.peer(to).position.is_none() {
+            return Place::Hidden;
+        }
+        let private = || Place::Private(data.as_ptr().expose_provenance() as u64);
+        self.endpoint.pool.offset_of(data).map_or_else(private, Place::Segment)
+    }
+
+    fn pull(&self, from: usize, place: Place, offset: usize, into: Region) -> bool {
+        match (self.neighbour(from), place) {
+            (Some(neighbour), Place::Segment(start)) => {
+                let source = neighbour.memory(start + offset as u64, into.len());
+                source.map(|source| into.copy_from(source)).is_some()
+            }
+            (Some(neighbour), Place::Private(start)) => {
+                neighbour.read_private(start + offset as u64, into)
+            }
+            _ => false,
+        }
+    }
+
+    #[inline(always)]
+    fn departure(&self, peer: Option<usize>) -> Option<Error> {
+        if self.anyone_departed() { self.find_departure(peer) } else { None }
+    }
+
+    #[inline]
+    fn watch(&self, peer: usize) {
+        if let (Some(quic), None) = (&self.endpoint.quic, self.peer(peer).position) {
+            quic.watch(self.members.group.world_ranks()[peer]);
+            self.used_network.set(true);
+        }
+    }
+
+    #[inline]
+    fn spend(&self, bytes: usize) -> bool {
+        let left = self.allowance.get().checked_sub(bytes.min(Allowance::Full as usize));
+        match left {
+            Some(left) => {
+                self.allowance.set(left);
+                self.moved.set(true);
+            }
+            None => self.wants_more.set(true),
+        }
+        left.is_some()
+    }
+
+    #[inline(always)]
+    fn complete(&self, ticket: Ticket, result: Result<Delivery>) {
+        self.finish(ticket, result.map(Outcome::Message));
+    }
+
+    fn abandon(&self, ticket: Ticket, error: Error) {
+        self.quarantine.borrow_mut().push(ticket.clone());
+        self.finish(ticket, Err(error));
+    }
+
+    #[inline(always)]
+    fn release(&self, ticket: Ticket) {
+        self.finished.borrow_mut().push(ticket);
+    }
+}

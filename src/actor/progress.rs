@@ -1,0 +1,345 @@
+//! The threads that advance whatever no caller is advancing.
+//!
+//! Thread 0 keeps the time and watches the outside. While callers are about it *ticks*: it wakes
+//! each millisecond and adopts what they have left, and peers need not ring. After a quiet tick it
+//! *arms* the bell and sleeps. Whenever it wakes, it wakes the other threads that have actors.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+
+use super::stall::CHECK_PERIOD;
+use super::{Actor, Allowance, Attention, Endpoint, Turn};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::sys::cpu;
+use crate::sys::doorbell::Button;
+use crate::transport::shm::Shm;
+
+const TICK: Duration = Duration::from_millis(1);
+/// After it has moved something, a thread looks for more for this long: about one wake-up's cost.
+const LINGER: Duration = Duration::from_micros(30);
+
+pub(super) struct Progress {
+    workers: Box<[Worker]>,
+    /// Whether a caller has posted or polled since thread 0 last looked.
+    attended: AtomicBool,
+    /// Whether thread 0 sleeps, or is about to, with no tick due.
+    armed: AtomicBool,
+    stopped: AtomicBool,
+    /// Whether a progress thread can run while a caller computes.
+    has_spare_core: bool,
+    /// Wakes thread 0.
+    button: Button,
+    /// An epoll that reports the positions of neighbours that have died.
+    lifelines: OwnedFd,
+    handles: Mutex<Vec<JoinHandle<()>>>,
+}
+
+#[derive(Default)]
+struct Worker {
+    /// Its actors that may have pending operations.
+    listed: Mutex<Vec<Arc<Actor>>>,
+    count: AtomicUsize,
+    thread: OnceLock<Thread>,
+}
+
+impl Progress {
+    pub fn new(config: &Config, shm: &Shm) -> Result<Self> {
+        let failed = |error| Error::io("watch the other ranks", error);
+        let lifelines = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
+        for position in 0..shm.neighbours().len() {
+            // A hang-up is always reported.
+            let data = epoll::EventData::new_u64(position as u64);
+            epoll::add(&lifelines, shm.lifeline(position), data, epoll::EventFlags::ONESHOT)
+                .map_err(failed)?;
+        }
+        Ok(Self {
+            workers: (0..config.progress_threads).map(|_| Worker::default()).collect(),
+            attended: AtomicBool::new(false),
+            armed: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
+            has_spare_core: cpu::available() > shm.neighbours().len()
+                || !config.progress_cores.is_empty(),
+            button: shm.own_button()?,
+            lifelines,
+            handles: Mutex::default(),
+        })
+    }
+
+    pub fn spawn(endpoint: &Arc<Endpoint>) -> Result<()> {
+        let cores = &endpoint.config.progress_cores;
+        for (index, worker) in endpoint.progress.workers.iter().enumerate().rev() {
+            let core = (!cores.is_empty()).then(|| cores[index % cores.len()]);
+            let (report, pinned) = mpsc::channel();
+            let owner = endpoint.clone();
+            let run = move || {
+                let _ = report.send(core.map_or(Ok(()), cpu::pin));
+                Driver::new(&owner, index).run();
+            };
+            let builder = thread::Builder::new().name(format!("unisono-{index}"));
+            let handle =
+                builder.spawn(run).map_err(|error| Error::io("start a progress thread", error))?;
+            worker.thread.get_or_init(|| handle.thread().clone());
+            endpoint.progress.handles.lock().unwrap().push(handle);
+            if core.is_some() {
+                pinned.recv().unwrap_or(Ok(()))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stop(&self) {
+        self.stopped.store(true, SeqCst);
+        self.button.press();
+        let handles = std::mem::take(&mut *self.handles.lock().unwrap());
+        for handle in
+            handles.into_iter().filter(|handle| handle.thread().id() != thread::current().id())
+        {
+            handle.thread().unpark();
+            let _ = handle.join();
+        }
+        for worker in &self.workers {
+            drop(std::mem::take(&mut *worker.listed.lock().unwrap()));
+        }
+    }
+
+    #[inline(always)]
+    pub fn attend(&self) {
+        if !self.attended.load(Relaxed) {
+            self.attended.store(true, Relaxed);
+        }
+    }
+
+    /// Makes sure that a tick is coming. The caller has just put down a baton.
+    #[inline(always)]
+    pub fn rouse(&self) {
+        // Pairs with the fence in `arm`: we see `armed`, or its last look sees what we left.
+        fence(SeqCst);
+        if self.armed.load(Relaxed) && self.armed.swap(false, Relaxed) {
+            self.button.press();
+        }
+    }
+
+    /// A post has left work to do. If that can overlap with the caller, it starts now.
+    #[cold]
+    pub fn hand_over(&self, actor: &Actor) {
+        if self.has_spare_core {
+            actor.attention.store(Attention::None as u8, Relaxed);
+            self.button.press();
+        }
+    }
+
+    /// A waiter is going to sleep, so there is no tick to spare.
+    pub fn stand_in(&self, endpoint: &Endpoint) {
+        self.attended.store(false, Relaxed);
+        endpoint.shm.bell().arm();
+        if endpoint.quic.is_some() && !self.armed.load(Relaxed) {
+            self.button.press();
+        }
+    }
+
+    #[inline(never)]
+    pub fn enlist(&self, actor: &Arc<Actor>) {
+        if self.stopped.load(Relaxed) {
+            return;
+        }
+        let worker = &self.workers[actor.progress_thread()];
+        worker.listed.lock().unwrap().push(actor.clone());
+        // Thread 0 sleeps without a timer when no actor is listed.
+        if worker.count.fetch_add(1, SeqCst) == 0 {
+            self.rouse();
+        }
+    }
+
+    pub fn listed_count(&self) -> usize {
+        self.workers.iter().map(|worker| worker.count.load(Relaxed)).sum()
+    }
+
+    /// The listed actor at `index`, counting through all the threads' lists, if it is at hand.
+    pub fn listed(&self, mut index: usize) -> Option<Arc<Actor>> {
+        for worker in &self.workers {
+            match index.checked_sub(worker.count.load(Relaxed)) {
+                Some(rest) => index = rest,
+                None => return worker.listed.try_lock().ok()?.get(index).cloned(),
+            }
+        }
+        None
+    }
+}
+
+/// The state of one progress thread.
+struct Driver<'a> {
+    endpoint: &'a Endpoint,
+    progress: &'a Progress,
+    index: usize,
+    /// A copy of the thread's list, so that no lock is held during a turn.
+    actors: Vec<Arc<Actor>>,
+    next_stall_check: Instant,
+    /// Whether the last pass left an actor to its caller.
+    deferred: bool,
+}
+
+impl<'a> Driver<'a> {
+    fn new(endpoint: &'a Endpoint, index: usize) -> Self {
+        let (progress, next_stall_check) = (&endpoint.progress, Instant::now() + CHECK_PERIOD);
+        Self { endpoint, progress, index, actors: Vec::new(), next_stall_check, deferred: false }
+    }
+
+    fn run(mut self) {
+        let mut leave_from = Some(Attention::Posted);
+        while !self.progress.stopped.load(SeqCst) {
+            if self.index > 0 {
+                thread::park();
+                let is_armed = self.progress.armed.load(SeqCst);
+                self.work((!is_armed).then_some(Attention::Polled));
+                // Only thread 0 can make sure of another look.
+                if self.deferred {
+                    self.progress.rouse();
+                }
+                continue;
+            }
+            let done = self.work(leave_from);
+            // A caller that was just woken is likely to post again.
+            let expects_caller = done.woke_caller && self.progress.listed_count() == 0;
+            let timeout = if done.wants_more {
+                Some(Duration::ZERO)
+            } else if self.progress.attended.swap(false, Relaxed) || self.deferred || expects_caller
+            {
+                Some(TICK)
+            } else if self.arm() {
+                (self.progress.listed_count() > 0).then_some(CHECK_PERIOD)
+            } else {
+                Some(Duration::ZERO)
+            };
+            let was_rung = self.sleep(timeout);
+            self.progress.armed.store(false, Relaxed);
+            // A ring can come within microseconds of a post, which is too soon to take over.
+            leave_from = Some(if was_rung { Attention::Posted } else { Attention::Polled });
+        }
+    }
+
+    /// Passes until nothing moves; thread 0 stops after a tick's time, to look outside. Actors with
+    /// at least `leave_from` are left to their callers.
+    fn work(&mut self, leave_from: Option<Attention>) -> Turn {
+        let began = Instant::now();
+        let (mut all, mut last_move) = (Turn::default(), None);
+        self.relay();
+        loop {
+            let turn = self.pass(leave_from, last_move.is_none());
+            all |= turn;
+            let now = Instant::now();
+            if turn.moved || turn.wants_more {
+                last_move = Some(now);
+            }
+            // A caller may need this very core.
+            let may_linger = !all.woke_caller && !self.progress.attended.load(Relaxed);
+            let goes_on = turn.wants_more
+                || last_move.is_some_and(|at| at == now || may_linger && now - at < LINGER);
+            if !goes_on || self.progress.stopped.load(Relaxed) {
+                return Turn { wants_more: false, ..all };
+            }
+            if self.index == 0 && now - began > TICK {
+                return Turn { wants_more: true, ..all };
+            }
+        }
+    }
+
+    fn relay(&self) {
+        let busy = self.progress.workers[1..]
+            .iter()
+            .filter(|worker| self.index == 0 && worker.count.load(SeqCst) > 0);
+        busy.filter_map(|worker| worker.thread.get()).for_each(Thread::unpark);
+    }
+
+    /// Arms the bell and takes a last look. False if that found something.
+    fn arm(&mut self) -> bool {
+        self.progress.armed.store(true, Relaxed);
+        self.endpoint.shm.bell().arm();
+        self.relay();
+        let turn = self.pass(None, true);
+        !(turn.moved || turn.wants_more)
+    }
+
+    /// One turn for each listed actor. It strikes off those that are idle.
+    fn pass(&mut self, leave_from: Option<Attention>, is_first: bool) -> Turn {
+        let mut all = self.endpoint.insist_on_drain();
+        let now = Instant::now();
+        let checks_stalls = now >= self.next_stall_check;
+        if checks_stalls {
+            self.next_stall_check = now + CHECK_PERIOD;
+        }
+        let worker = &self.progress.workers[self.index];
+        self.actors.clone_from(&worker.listed.lock().unwrap());
+        self.deferred = false;
+        // From the back, so that striking one off moves none that is still to come.
+        while let Some(actor) = self.actors.pop() {
+            let attention = actor.attention.load(Relaxed);
+            if leave_from.is_some_and(|from| attention >= from as u8) && !checks_stalls {
+                if is_first && leave_from == Some(Attention::Polled) {
+                    actor.attention.store(Attention::Posted as u8, Relaxed);
+                }
+                self.deferred = true;
+                continue;
+            }
+            actor.attention.store(Attention::None as u8, Relaxed);
+            let at = self.actors.len();
+            all |= actor.insist(Allowance::Full, |state| {
+                state.advance();
+                if checks_stalls {
+                    state.check_for_stall();
+                }
+                let is_idle = state.is_idle()
+                    && (state.fault.is_some()
+                        || state.is_closed
+                        || state.core.slots.trim(state.peers()));
+                if is_idle || actor.progress_thread() != self.index {
+                    worker.listed.lock().unwrap().swap_remove(at);
+                    worker.count.fetch_sub(1, SeqCst);
+                    actor.is_listed.store(false, Relaxed);
+                    if !is_idle {
+                        actor.enlist();
+                        self.deferred = true;
+                    }
+                }
+            });
+        }
+        all
+    }
+
+    /// True if something woke us before `timeout`.
+    fn sleep(&self, timeout: Option<Duration>) -> bool {
+        let Endpoint { shm, quic, .. } = self.endpoint;
+        let network = quic.as_ref().filter(|_| timeout != Some(TICK));
+        network.inspect(|quic| quic.prepare_to_sleep());
+        let (chime, lifelines) = (shm.chime(), self.progress.lifelines.as_fd());
+        let mut sources = [chime, lifelines, network.map_or(chime, |quic| quic.readiness())]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        // A signal only makes this one early wake-up.
+        let ready = rustix::event::poll(
+            &mut sources[..2 + usize::from(network.is_some())],
+            timeout.as_ref(),
+        );
+        if !sources[0].revents().is_empty() {
+            shm.silence();
+        }
+        if !sources[1].revents().is_empty() {
+            let mut events = Vec::with_capacity(64);
+            let _ = epoll::wait(
+                lifelines,
+                rustix::buffer::spare_capacity(&mut events),
+                Some(&Timespec::default()),
+            );
+            for event in events {
+                self.endpoint.note_hang_up(event.data.u64() as usize);
+            }
+        }
+        ready != Ok(0)
+    }
+}

@@ -1,0 +1,304 @@
+//! The world as a running collective sees it: the actor's [`Link`] and [`Host`].
+//!
+//! These futures register no waker. The actor polls its running collective on every turn.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use super::ledger::Ledger;
+use super::mail::Mail;
+use super::slots::{self, Slots};
+use super::{Peers, Stub, Ticket};
+use crate::buffer::{Buffer, Storage};
+use crate::collective::{self, Algorithm, Call};
+use crate::element::{Element, ElementType};
+use crate::error::Result;
+use crate::link::{Host, Link, Loan};
+use crate::protocol::{Pattern, Receive, ReceiveId, Send, SendMode, Target, Wire};
+use crate::region::Region;
+use crate::wire::{Channel, Context, Kind, Place, Signature};
+
+/// The part of an actor's state that its running collective shares.
+pub(super) struct Core {
+    pub peers: Peers,
+    pub slots: Slots,
+    pub ledger: Ledger,
+    pub mail: RefCell<Mail>,
+    /// The running collective's memory, besides its ticket's.
+    pub scratch: RefCell<Vec<Arc<Storage>>>,
+    receives: Cell<u64>,
+    /// The number of tiles in the share last claimed from.
+    tiles: Cell<usize>,
+}
+
+impl Core {
+    pub fn new(peers: Peers) -> Self {
+        Self {
+            peers,
+            slots: Slots::default(),
+            ledger: Ledger::default(),
+            mail: RefCell::new(Mail::new(1)),
+            scratch: RefCell::default(),
+            receives: Cell::new(0),
+            tiles: Cell::new(0),
+        }
+    }
+
+    async fn pace(&self, bytes: usize) {
+        poll_fn(|_| if self.peers.spend(bytes) { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+}
+
+/// The means to run collective calls on one communicator, given to the job at the head of its queue.
+pub(crate) struct Session {
+    pub(super) core: Rc<Core>,
+    pub forced: Option<Algorithm>,
+}
+
+impl Session {
+    pub fn peers(&self) -> &Peers {
+        &self.core.peers
+    }
+
+    /// A context that no other communicator has had or will have, and that all ranks get alike, as
+    /// long as a call follows before it is asked for again.
+    pub fn new_context(&self) -> Context {
+        self.peers().context.child(self.core.ledger.started())
+    }
+
+    /// A region for the calls of this job. The memory outlasts them even if `buffer` does not.
+    ///
+    /// # Safety
+    /// `buffer` is not dereferenced during a call that uses the region, nor after one has failed.
+    pub unsafe fn lend<T: Element>(&self, buffer: &mut Buffer<T>) -> Region {
+        self.core.scratch.borrow_mut().push(buffer.storage().clone());
+        // SAFETY: the storage is kept until the job has ended well, or is out of quarantine.
+        unsafe { buffer.region() }
+    }
+
+    /// Runs `call` as a step of the compound operation `kind`.
+    pub async fn run(&self, kind: Kind, call: &Call) -> Result<Algorithm> {
+        self.run_as(call.signature().within(kind), call).await
+    }
+
+    pub(super) async fn run_as(&self, signature: Signature, call: &Call) -> Result<Algorithm> {
+        self.begin(signature)?;
+        let hosts = &self.peers().members.hosts;
+        let algorithm =
+            collective::run(self, &HostView(&self.core), hosts, call, self.forced).await?;
+        self.end().map(|()| algorithm)
+    }
+
+    /// The same for a call that [`collective::stays_in_host`].
+    #[inline(always)]
+    pub(super) async fn run_in_host(&self, signature: Signature, call: &Call) -> Result<Algorithm> {
+        self.begin(signature)?;
+        let algorithm = collective::host::run(&HostView(&self.core), call, None).await?;
+        self.end().map(|()| algorithm)
+    }
+
+    #[inline(always)]
+    fn begin(&self, signature: Signature) -> Result<()> {
+        self.core.ledger.begin(signature.forcing(self.forced.map_or(0, |forced| forced as u8)))?;
+        self.core.ledger.check_mail(self.peers(), &self.core.mail.borrow())
+    }
+
+    #[inline(always)]
+    fn end(&self) -> Result<()> {
+        self.core.slots.done_reading(self.peers());
+        self.core.ledger.end(self.peers(), &self.core.mail.borrow())
+    }
+}
+
+/// A message of a collective. `None` is one that has ended well.
+pub(crate) struct Transfer(Option<Ticket>);
+
+impl Future for Transfer {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Result<()>> {
+        let Some(ticket) = &self.0 else { return Poll::Ready(Ok(())) };
+        if !ticket.is_done() {
+            return Poll::Pending;
+        }
+        // SAFETY: it is done, and we are its caller (invariant T).
+        let result = unsafe { (*ticket.result()).take() };
+        self.0 = None;
+        Poll::Ready(result.transpose().map(drop))
+    }
+}
+
+impl Link for Session {
+    type Transfer = Transfer;
+
+    fn rank(&self) -> usize {
+        self.peers().members.rank
+    }
+
+    fn size(&self) -> usize {
+        self.peers().members.size()
+    }
+
+    fn scratch(&self, bytes: usize) -> Region {
+        let mut buffer = Buffer::aligned(bytes, 64).unwrap_or_else(|error| panic!("{error}"));
+        // SAFETY: the buffer itself goes no further.
+        unsafe { self.lend(&mut buffer) }
+    }
+
+    fn send(&self, data: Region, to: usize) -> Transfer {
+        let (sequence, signature) = self.core.ledger.current();
+        let send = Send {
+            to,
+            channel: Channel::Collective { sequence, signature },
+            data,
+            mode: SendMode::Standard,
+        };
+        if send.try_eagerly(self.peers()) {
+            return Transfer(None);
+        }
+        let ticket: Ticket = Stub::new(());
+        self.core.mail.borrow_mut().sender.start(self.peers(), send, ticket.clone());
+        Transfer(Some(ticket))
+    }
+
+    fn recv(&self, into: Region, from: usize) -> Transfer {
+        let ticket: Ticket = Stub::new(());
+        let pattern = Pattern { source: Some(from), tag: Some(self.core.ledger.current().0) };
+        let id = ReceiveId(self.core.receives.replace(self.core.receives.get() + 1));
+        let (element, target) = (ElementType::UNTYPED, Target::Exactly(into));
+        let receive = Receive { id, pattern, element, target, ticket: ticket.clone() };
+        self.core.mail.borrow_mut().receiver.post(self.peers(), receive);
+        Transfer(Some(ticket))
+    }
+
+    fn pace(&self, bytes: usize) -> impl Future<Output = ()> {
+        self.core.pace(bytes)
+    }
+}
+
+struct HostView<'a>(&'a Core);
+
+/// A loan in a slot: the place and length of the input, then of the output.
+type LoanWords = [[u64; 2]; 2];
+
+impl HostView<'_> {
+    /// Pending, unless one of `ranks` has departed.
+    #[cold]
+    fn unless_departed(&self, mut ranks: impl Iterator<Item = usize>) -> Poll<Result<()>> {
+        ranks
+            .find_map(|rank| self.0.peers.departure(Some(rank)))
+            .map_or(Poll::Pending, |why| Poll::Ready(Err(why)))
+    }
+
+    #[inline(always)]
+    fn poll_step(&self) -> Poll<Result<()>> {
+        let Core { peers, slots, ledger, .. } = self.0;
+        let (sequence, signature) = ledger.current();
+        match slots.all_arrived(peers, sequence, signature) {
+            Ok(true) => Poll::Ready(Ok(())),
+            Ok(false) if peers.anyone_departed() => self.unless_departed(slots.absent(peers)),
+            Ok(false) => Poll::Pending,
+            Err(other) => {
+                Poll::Ready(Err(ledger.mismatch(peers, sequence, other.rank, other.signature)))
+            }
+        }
+    }
+}
+
+impl Host for HostView<'_> {
+    #[inline(always)]
+    fn rank(&self) -> usize {
+        self.0.peers.members.local_rank
+    }
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.0.peers.members.local.len()
+    }
+
+    #[inline(always)]
+    fn slot(&self, bytes: usize) -> Result<Region> {
+        self.0.slots.open(&self.0.peers)?;
+        self.0.slots.payload(&self.0.peers, bytes)
+    }
+
+    fn lend(&self, loan: Loan) {
+        // If there can be no slot, the step that follows says so.
+        let Ok(slot) = self.slot(size_of::<LoanWords>()) else { return };
+        let words: LoanWords = [loan.input, loan.output].map(|region| {
+            let offset = if region.is_empty() {
+                Some(0)
+            } else {
+                self.0.peers.endpoint.pool.offset_of(region)
+            };
+            [offset.map_or(Place::Hidden, Place::Segment).to_word(), region.len() as u64]
+        });
+        slot.write(bytemuck::bytes_of(&words));
+        self.0.slots.reset_tally(&self.0.peers);
+    }
+
+    #[inline(always)]
+    async fn step(&self) -> Result<()> {
+        let Core { peers, slots, ledger, .. } = self.0;
+        let (sequence, signature) = ledger.current();
+        slots.open(peers)?;
+        slots.publish(peers, sequence, signature);
+        poll_fn(|_| self.poll_step()).await
+    }
+
+    #[inline(always)]
+    fn published(&self, peer: usize, bytes: usize) -> Result<Region> {
+        self.0.slots.published(&self.0.peers, peer, bytes)
+    }
+
+    fn borrow(&self, peer: usize) -> Result<Option<Loan>> {
+        let words: LoanWords =
+            self.published(peer, size_of::<LoanWords>())?.read(bytemuck::pod_read_unaligned);
+        let member = self.0.peers.members.local[peer];
+        let neighbour = &self.0.peers.endpoint.shm.neighbours()[member.position];
+        let [input, output] = words.map(|[place, len]| match Place::from_word(place) {
+            Place::Segment(at) => neighbour
+                .memory(at, len as usize)
+                .map(Some)
+                .ok_or_else(|| slots::out_of_bounds(member.rank)),
+            _ => Ok(None),
+        });
+        Ok(input?.zip(output?).map(|(input, output)| Loan { input, output }))
+    }
+
+    #[inline]
+    fn claim(&self, owner: usize, tiles: usize) -> Option<usize> {
+        self.0.tiles.set(tiles);
+        self.0.slots.claim(owner, tiles)
+    }
+
+    #[inline]
+    fn report(&self, owner: usize, count: usize) {
+        if self.0.slots.report(owner, count) >= self.0.tiles.get() {
+            slots::notify(&self.0.peers);
+        }
+    }
+
+    fn reported(&self, owner: usize, tiles: usize) -> impl Future<Output = Result<()>> {
+        let Core { peers, slots, .. } = self.0;
+        poll_fn(move |_| {
+            if slots.reported(owner) >= tiles {
+                Poll::Ready(Ok(()))
+            } else if peers.anyone_departed() {
+                // A rank that ends well has seen every tile reported, so this one may hold a claim.
+                self.unless_departed(peers.members.local.iter().map(|member| member.rank))
+            } else {
+                Poll::Pending
+            }
+        })
+    }
+
+    #[inline]
+    fn pace(&self, bytes: usize) -> impl Future<Output = ()> {
+        self.0.pace(bytes)
+    }
+}

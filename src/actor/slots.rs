@@ -1,0 +1,292 @@
+//! A communicator's slots in shared memory, through which the ranks of a host take steps together.
+//!
+//! # Invariant S (slots)
+//!
+//! A slot has two halves, used by alternate steps. Its owner writes a half, and then its stamp;
+//! peers read it until they publish the next step. The owner publishes step `s + 2` only after
+//! seeing everyone's `s + 1`, so a half is never written while it is read. A slot is freed only when
+//! every peer has closed the communicator or gone.
+
+use std::cell::{Cell, OnceCell, RefCell, UnsafeCell};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use super::Peers;
+use crate::buffer::pool::{Block, Claimant, Contents};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Wire;
+use crate::region::Region;
+use crate::transport::shm::Published;
+use crate::wire::{Body, Signature};
+
+/// What is left of a half's 384 bytes after its header. The first 32 share the stamp's cache line.
+const INLINE: usize = 352;
+
+#[repr(C, align(128))]
+struct Slot {
+    halves: [Half; 2],
+    tallies: [Tally; 2],
+}
+
+#[repr(C, align(128))]
+struct Half {
+    /// The low 32 bits of the collective's sequence number, and then of the step's.
+    stamp: AtomicU64,
+    signature: [AtomicU64; 2],
+    /// Where in the owner's segment the payload is; 0 if it is `inline`.
+    staging: AtomicU64,
+    inline: UnsafeCell<[u8; INLINE]>,
+}
+
+#[repr(C, align(128))]
+struct Tally {
+    claimed: AtomicUsize,
+    reported: AtomicUsize,
+    /// The last step of this parity whose halves the owner has finished reading.
+    read: AtomicU32,
+}
+
+/// What a peer published that we did not.
+pub(super) struct Disagreement {
+    pub rank: usize,
+    pub signature: Signature,
+}
+
+#[derive(Default)]
+pub(super) struct Slots {
+    own: OnceCell<Block>,
+    /// By local rank. The `'static` stands for the endpoint, which `Peers` keeps alive.
+    all: OnceCell<Box<[Cell<Option<&'static Slot>>]>>,
+    /// The last step that we published.
+    step: Cell<u32>,
+    /// How many local ranks, from 0 up, are known to have published it.
+    seen: Cell<usize>,
+    /// By half, for payloads that are too long to be inline.
+    staging: RefCell<[Option<Block>; 2]>,
+}
+
+impl Slots {
+    fn table(&self, peers: &Peers) -> &[Cell<Option<&'static Slot>>] {
+        self.all.get_or_init(|| peers.members.local.iter().map(|_| Cell::new(None)).collect())
+    }
+
+    /// Notes where `rank` keeps its slot. False if no slot can be there.
+    pub fn announced(&self, peers: &Peers, rank: usize, offset: u64) -> bool {
+        let memory =
+            peers.neighbour(rank).and_then(|neighbour| neighbour.memory(offset, size_of::<Slot>()));
+        let slot =
+            memory.map(|memory| memory.as_ptr().cast::<Slot>()).filter(|slot| slot.is_aligned());
+        let (Some(slot), Some(local)) = (slot, peers.members.local_rank_of(rank)) else {
+            return false;
+        };
+        let entry = &self.table(peers)[local];
+        // SAFETY: in bounds, aligned and mapped while the endpoint lives. Any bytes are a valid slot.
+        entry.set(entry.get().or(Some(unsafe { &*slot })));
+        true
+    }
+
+    #[cold]
+    fn create(&self, peers: &Peers) -> Result<()> {
+        let block =
+            peers.endpoint.pool.allocate(size_of::<Slot>(), Contents::Zeros, Claimant::Library)?;
+        let offset = self.own.get_or_init(|| block).offset();
+        for member in &peers.members.local {
+            if member.rank == peers.members.rank {
+                self.announced(peers, member.rank, offset);
+            } else {
+                peers.send(member.rank, Body::Slot(offset), &[]);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn exists(&self) -> bool {
+        self.own.get().is_some()
+    }
+
+    #[inline(always)]
+    pub fn open(&self, peers: &Peers) -> Result<()> {
+        if self.exists() { Ok(()) } else { self.create(peers) }
+    }
+
+    #[inline(always)]
+    fn find(&self, local: usize) -> Option<&Slot> {
+        self.all.get()?[local].get()
+    }
+
+    #[inline(always)]
+    fn slot(&self, local: usize) -> &Slot {
+        self.find(local).expect("a rank that has published has a slot")
+    }
+
+    #[inline(always)]
+    fn parity(&self) -> usize {
+        self.step.get() as usize % 2
+    }
+
+    /// Our payload for the next step. The slots must be open.
+    #[inline(always)]
+    pub fn payload(&self, peers: &Peers, bytes: usize) -> Result<Region> {
+        let parity = 1 - self.parity();
+        let half = &self.slot(peers.members.local_rank).halves[parity];
+        if bytes <= INLINE {
+            half.staging.store(0, Relaxed);
+            return Ok(half.inline().slice(0..bytes));
+        }
+        let staging = &mut self.staging.borrow_mut()[parity];
+        let block = match staging.take().filter(|block| block.region().len() >= bytes) {
+            Some(block) => block,
+            None => peers.endpoint.pool.allocate(bytes, Contents::Any, Claimant::Library)?,
+        };
+        half.staging.store(block.offset(), Relaxed);
+        Ok(staging.insert(block).region().slice(0..bytes))
+    }
+
+    /// Clears our tile counts for the next step.
+    pub fn reset_tally(&self, peers: &Peers) {
+        let tally = &self.slot(peers.members.local_rank).tallies[1 - self.parity()];
+        tally.claimed.store(0, Relaxed);
+        tally.reported.store(0, Relaxed);
+    }
+
+    #[inline(always)]
+    fn stamp(&self, sequence: u64) -> u64 {
+        sequence << 32 | u64::from(self.step.get())
+    }
+
+    #[inline(always)]
+    pub fn publish(&self, peers: &Peers, sequence: u64, Signature([first, second]): Signature) {
+        self.step.set(self.step.get().wrapping_add(1));
+        self.seen.set(0);
+        let half = &self.slot(peers.members.local_rank).halves[self.parity()];
+        half.signature[0].store(first, Relaxed);
+        half.signature[1].store(second, Relaxed);
+        // Release: pairs with the load in `arrived`.
+        half.stamp.store(self.stamp(sequence), Release);
+        notify(peers);
+    }
+
+    /// The half of the last step, if `local` has published it.
+    #[inline(always)]
+    fn arrived(&self, local: usize) -> Option<(&Half, u64)> {
+        let half = &self.find(local)?.halves[self.parity()];
+        let stamp = half.stamp.load(Acquire);
+        (stamp as u32 == self.step.get()).then_some((half, stamp))
+    }
+
+    /// Whether everyone has published the last step.
+    #[inline(always)]
+    pub fn all_arrived(
+        &self,
+        peers: &Peers,
+        sequence: u64,
+        ours: Signature,
+    ) -> Result<bool, Disagreement> {
+        let members = &*peers.members;
+        for local in self.seen.get()..members.local.len() {
+            if local != members.local_rank {
+                let Some((half, stamp)) = self.arrived(local) else { return Ok(false) };
+                let signature =
+                    Signature([half.signature[0].load(Relaxed), half.signature[1].load(Relaxed)]);
+                if signature != ours || stamp != self.stamp(sequence) {
+                    return Err(Disagreement { rank: members.local[local].rank, signature });
+                }
+                peers.moved.set(true);
+            }
+            self.seen.set(local + 1);
+        }
+        Ok(true)
+    }
+
+    /// The ranks that have not published our last step.
+    pub fn absent<'a>(&'a self, peers: &'a Peers) -> impl Iterator<Item = usize> + 'a {
+        let local = &peers.members.local;
+        let unseen = if self.exists() { self.seen.get()..local.len() } else { 0..0 };
+        unseen.filter(|&at| self.arrived(at).is_none()).map(|at| local[at].rank)
+    }
+
+    /// The payload that `local` published in the last step.
+    #[inline(always)]
+    pub fn published(&self, peers: &Peers, local: usize, bytes: usize) -> Result<Region> {
+        let half = &self.slot(local).halves[self.parity()];
+        let member = peers.members.local[local];
+        let payload = match bytes {
+            ..=INLINE => half.inline().get(0..bytes).filter(|_| half.staging.load(Relaxed) == 0),
+            _ => None,
+        };
+        let staged = || {
+            peers.endpoint.shm.neighbours()[member.position]
+                .memory(half.staging.load(Relaxed), bytes)
+        };
+        payload.or_else(staged).ok_or_else(|| out_of_bounds(member.rank))
+    }
+
+    #[inline]
+    pub fn claim(&self, owner: usize, tiles: usize) -> Option<usize> {
+        let claimed = &self.slot(owner).tallies[self.parity()].claimed;
+        // Looking first keeps the line shared among the ranks that come too late.
+        (claimed.load(Relaxed) < tiles)
+            .then(|| claimed.fetch_add(1, Relaxed))
+            .filter(|&tile| tile < tiles)
+    }
+
+    /// Returns how many of `owner`'s tiles are now reported.
+    #[inline]
+    pub fn report(&self, owner: usize, count: usize) -> usize {
+        // Release: pairs with the load in `reported`, which then sees the tiles' results.
+        self.slot(owner).tallies[self.parity()]
+            .reported
+            .fetch_add(count, AcqRel)
+            .wrapping_add(count)
+    }
+
+    #[inline]
+    pub fn reported(&self, owner: usize) -> usize {
+        self.slot(owner).tallies[self.parity()].reported.load(Acquire)
+    }
+
+    /// Says that we have read all we will of the last step.
+    #[inline(always)]
+    pub fn done_reading(&self, peers: &Peers) {
+        if let Some(own) = self.find(peers.members.local_rank) {
+            own.tallies[self.parity()].read.store(self.step.get(), Release);
+        }
+    }
+
+    /// Between collectives: returns our staging to the pool if nobody reads it. True if none is left.
+    pub fn trim(&self, peers: &Peers) -> bool {
+        let mut staging = self.staging.borrow_mut();
+        let has_read = |local| {
+            self.find(local).is_some_and(|slot| {
+                slot.tallies[self.parity()].read.load(Acquire) == self.step.get()
+            })
+        };
+        if staging.iter().any(Option::is_some) && (0..peers.members.local.len()).all(has_read) {
+            *staging = [None, None];
+        }
+        staging.iter().all(Option::is_none)
+    }
+}
+
+impl Half {
+    #[inline(always)]
+    fn inline(&self) -> Region {
+        // SAFETY: by S one side at a time uses these bytes, and they outlive the collective.
+        unsafe { Region::new(self.inline.get() as *const [u8]) }
+    }
+}
+
+/// Wakes whichever ranks of the host sleep.
+#[inline(always)]
+pub(super) fn notify(peers: &Peers) {
+    let (members, published) = (&*peers.members, Published::now());
+    for member in members.local.iter().filter(|member| member.rank != members.rank) {
+        peers.endpoint.shm.neighbours()[member.position].notify(published);
+    }
+}
+
+#[cold]
+pub(super) fn out_of_bounds(rank: usize) -> Error {
+    let cause = format!("rank {rank} pointed outside its shared memory");
+    Error::new(ErrorKind::Protocol, cause).blaming(rank)
+}

@@ -1,0 +1,236 @@
+//! All that an actor owns, and what one turn does with it.
+
+use std::rc::Rc;
+
+use super::collectives::Collectives;
+use super::command::{Closure, Command, Departure};
+use super::fault::Fault;
+use super::mail::Mail;
+use super::service::Services;
+use super::session::Core;
+use super::stall::Stall;
+use super::{Outcome, Peers, Ticket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Delivery, Recall, ReceiveId, Send, Wire};
+use crate::wire::{Body, Channel, Context, ServiceId, TransferId};
+
+pub(super) struct State {
+    pub core: Rc<Core>,
+    pub collectives: Collectives,
+    /// Users' messages.
+    pub mail: Mail,
+    pub services: Services,
+    /// What this rank knows to be wrong with the communicator.
+    pub fault: Option<Fault>,
+    /// Why no new operation may start.
+    pub refusal: Option<Error>,
+    pub closure: Option<Closure>,
+    /// Whether the actor has finished its own work, and said so.
+    pub is_closed: bool,
+    pub stall: Stall,
+    /// The communicator whose closing would mean that this one will never be opened by a peer.
+    pub ancestor: Context,
+}
+
+// SAFETY: every clone of `core` is inside this state, as are the futures that hold them, so they
+// all change threads together. Whatever else the futures hold came from a `Send` closure or call.
+unsafe impl std::marker::Send for State {}
+
+impl State {
+    pub fn new(peers: Peers, ancestor: Context) -> Self {
+        Self {
+            core: Rc::new(Core::new(peers)),
+            collectives: Collectives::default(),
+            mail: Mail::new(0),
+            services: Services::default(),
+            fault: None,
+            refusal: None,
+            closure: None,
+            is_closed: false,
+            stall: Stall::default(),
+            ancestor,
+        }
+    }
+
+    #[inline(always)]
+    pub fn peers(&self) -> &Peers {
+        &self.core.peers
+    }
+
+    #[inline(always)]
+    pub fn execute(&mut self, command: Command) {
+        let peers = &self.core.peers;
+        match (command, &self.refusal) {
+            (Command::Collective(job, ticket), None) => {
+                self.collectives.submit(&self.core, job, ticket)
+            }
+            (Command::Receive(receive), None) => self.mail.receiver.post(peers, receive),
+            (command, _) => self.execute_other(command),
+        }
+    }
+
+    #[inline(never)]
+    fn execute_other(&mut self, command: Command) {
+        let peers = &self.core.peers;
+        match (command, self.refusal.clone()) {
+            // A rank that lags may still owe the collectives that came before the poison.
+            (Command::Collective(job, ticket), _) if self.closure.is_none() => {
+                self.collectives.submit(&self.core, job, ticket);
+            }
+            (Command::Collective(_, ticket), why) => {
+                peers.finish(ticket, Err(why.unwrap_or_else(finalized)))
+            }
+            (Command::Send(_, ticket) | Command::Peek(_, ticket), Some(why)) => {
+                peers.finish(ticket, Err(why))
+            }
+            (Command::Receive(receive) | Command::ReceiveClaimed(_, receive), Some(why)) => {
+                peers.finish(receive.ticket, Err(why));
+            }
+            (Command::Send(send, ticket), None) => self.mail.sender.start(peers, send, ticket),
+            (Command::Receive(receive), None) => self.mail.receiver.post(peers, receive),
+            (Command::ReceiveClaimed(claim, receive), None) => {
+                self.mail.receiver.post_claimed(peers, claim, receive)
+            }
+            (Command::Peek(pattern, ticket), None) => {
+                let found = self.mail.receiver.peek(pattern).map(Delivery::Probed);
+                let nothing = || peers.departure(pattern.source).map_or(Ok(Delivery::Done), Err);
+                peers.complete(ticket, found.map_or_else(nothing, Ok));
+            }
+            (Command::Unclaim(claim), _) => self.mail.receiver.unclaim(peers, claim),
+            (Command::Recall(id, how, ticket), _) => self.recall(id, how, ticket),
+            (Command::Errand(_, ticket), _) if self.closure.is_some() => {
+                peers.finish(ticket, Err(finalized()))
+            }
+            (Command::Errand(errand, ticket), why) => {
+                errand(&mut self.services, peers, why.map_or(Ok(()), Err), ticket)
+            }
+            (Command::Poison(why), _) => self.raise(0, why),
+            (Command::Frame(world_rank, body, payload), _) => {
+                self.receive(world_rank, body, &payload)
+            }
+            (Command::PeerGone(world_rank, how), _) => {
+                if let Some(rank) = peers.members.group.rank_of(world_rank) {
+                    self.depart(rank, how);
+                }
+            }
+            (Command::Close(closure), _) => self.close(closure),
+        }
+    }
+
+    /// Sends a user's message whole, if that can be done at once.
+    #[inline(always)]
+    pub fn try_send(&mut self, send: &Send) -> bool {
+        self.refusal.is_none() && send.try_eagerly(self.peers())
+    }
+
+    fn recall(&mut self, id: ReceiveId, how: Recall, ticket: Ticket) {
+        let peers = &self.core.peers;
+        if !ticket.is_done() {
+            self.mail.receiver.recall(peers, id, how);
+        } else if how == Recall::Always
+            // SAFETY: the caller gave up the ticket with this command, so by T the result is ours.
+            && let Some(Ok(Outcome::Message(delivery))) = unsafe { (*ticket.result()).take() }
+        {
+            return self.mail.receiver.undo(peers, delivery, ticket);
+        }
+        peers.release(ticket);
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, world_rank: usize, body: Body, payload: &[u8]) {
+        let peers = &self.core.peers;
+        match (peers.members.group.rank_of(world_rank), body) {
+            (Some(from), Body::Eager(channel @ Channel::User { .. })) if self.refusal.is_none() => {
+                self.mail.receiver.eager(peers, from, channel, payload);
+            }
+            (Some(from), _) if self.closure != Some(Closure::Stopped) => {
+                if let Err(why) = self.receive_other(from, body, payload) {
+                    self.raise(self.core.ledger.finished(), why);
+                }
+            }
+            _ => peers.endpoint.turn_away(world_rank, peers.context, body, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_other(&mut self, from: usize, body: Body, payload: &[u8]) -> Result<()> {
+        let Core { peers, ledger, slots, mail, .. } = &*self.core;
+        peers.moved.set(true);
+        match body {
+            Body::Eager(channel) | Body::Offer(channel, _) if self.shuns(channel) => {
+                self.explain_to(from);
+                peers.used_network.set(true);
+                peers.endpoint.decline(
+                    peers.members.group.world_ranks()[from],
+                    peers.context,
+                    body,
+                    payload,
+                );
+            }
+            Body::Eager(Channel::User { .. }) | Body::Offer(Channel::User { .. }, _) => {
+                self.mail.receive(peers, from, body, payload);
+            }
+            Body::Eager(channel) | Body::Offer(channel, _) => {
+                if let Err(why) = ledger.check(peers, from, channel) {
+                    self.raise(ledger.finished(), why);
+                    return self.receive_other(from, body, payload);
+                }
+                mail.borrow_mut().receive(peers, from, body, payload);
+            }
+            Body::Accept(TransferId(id))
+            | Body::Taken(TransferId(id))
+            | Body::Refused(TransferId(id))
+            | Body::Data { id: TransferId(id), .. } => match id % 2 {
+                0 => self.mail.receive(peers, from, body, payload),
+                _ => mail.borrow_mut().receive(peers, from, body, payload),
+            },
+            Body::Slot(offset) if slots.announced(peers, from, offset) => {}
+            Body::Slot(_) => return Err(super::slots::out_of_bounds(from)),
+            Body::Closed => self.depart(from, Departure::Closed),
+            Body::Service(ServiceId::FAULT) => self.learn(Fault::decode(from, payload, peers)?),
+            Body::Service(ServiceId::PROBE) => return self.answer_probe(from, payload),
+            Body::Service(id) => return self.services.receive(peers, id, from, payload),
+            Body::Credit(_) | Body::Goodbye => {}
+        }
+        Ok(())
+    }
+
+    /// Whether a message on `channel` can never be received.
+    fn shuns(&self, channel: Channel) -> bool {
+        let ledger = &self.core.ledger;
+        self.is_closed
+            || match channel {
+                Channel::User { .. } => self.refusal.is_some(),
+                Channel::Collective { sequence, .. } => {
+                    ledger.verdict(sequence.max(ledger.finished())).is_some()
+                }
+            }
+    }
+
+    /// Does whatever can be done without waiting, within the turn's allowance.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.mail.advance(&self.core.peers);
+        if let Err(why) = self.collectives.advance(&self.core) {
+            self.fail_collectives(why);
+        }
+        for service in self.services.iter_mut() {
+            service.advance(&self.core.peers);
+        }
+        if self.closure.is_some() {
+            self.wind_down();
+        }
+    }
+
+    /// Whether no operation is unfinished.
+    pub fn is_idle(&self) -> bool {
+        self.collectives.is_idle()
+            && self.mail.is_idle()
+            && !self.services.iter().any(|service| service.is_busy())
+    }
+}
+
+#[cold]
+pub(crate) fn finalized() -> Error {
+    Error::new(ErrorKind::Finalized, "this rank's World has been finalized or dropped")
+}

@@ -1,0 +1,65 @@
+//! Flat: every rank publishes its input, and reads what it needs from the others'.
+//!
+//! One step, and `p·n` bytes read by each rank of an allreduce. It applies to every in-host call,
+//! and wins while the data is so short that a step's cache misses are most of the cost. Longer data
+//! can go through the same round a piece at a time.
+
+use super::Regions;
+use super::plan::{Plan, piece};
+use crate::error::Result;
+use crate::link::Host;
+
+/// Carries out piece number `index` of every block, cut every `len` bytes.
+#[inline(always)]
+pub(super) async fn round(
+    host: &impl Host,
+    plan: &Plan<'_>,
+    len: usize,
+    index: usize,
+) -> Result<()> {
+    publish(host, plan, len, index)?;
+    host.step().await?;
+    collect(host, plan, len, index)
+}
+
+#[inline(always)]
+fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
+    if !plan.gives(plan.rank) {
+        return Ok(());
+    }
+    let slot = host.slot(plan.lanes() * len)?;
+    for lane in (0..plan.lanes()).filter(|&lane| !plan.is_addressed() || lane != plan.rank) {
+        let given = plan.call.input.slice(piece(&plan.block_for(lane), len, index));
+        slot.slice(lane * len..lane * len + given.len()).copy_from(given);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn collect(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
+    let wanted = piece(&plan.block_for(plan.rank), len, index);
+    let lane = if plan.is_addressed() { plan.rank * len } else { 0 };
+    let given_by = |source| match source == plan.rank {
+        true => Ok(plan.call.input.slice(wanted.clone())),
+        false => {
+            host.published(source, lane + len).map(|slot| slot.slice(lane..lane + wanted.len()))
+        }
+    };
+    let landing = |source| {
+        let start = plan.place_of(source) + index * len;
+        plan.call.output.slice(start..start + wanted.len())
+    };
+    let sources = if wanted.is_empty() { 0..0 } else { plan.sources(plan.rank) };
+    if plan.call.reducer.is_none() {
+        for source in sources {
+            landing(source).copy_from(given_by(source)?);
+        }
+    } else if !sources.is_empty() {
+        let mut operands = Regions::new();
+        for source in sources {
+            operands.push(given_by(source)?);
+        }
+        plan.fold(&operands, &[landing(0)]);
+    }
+    Ok(())
+}

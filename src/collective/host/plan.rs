@@ -1,0 +1,117 @@
+//! Who gives which bytes to whom: the geometry that the in-host methods share.
+
+use std::ops::Range;
+
+use crate::collective::Call;
+use crate::region::Region;
+use crate::wire::Kind;
+
+/// A call among the ranks of a host. Each rank gets a *block* from each of its *sources*, and either
+/// folds those blocks or lays them side by side.
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'a> {
+    pub call: &'a Call,
+    pub rank: usize,
+    pub size: usize,
+    /// The length in bytes of the longest block.
+    pub longest: usize,
+    /// Whether the result is final, rather than one host's part of it.
+    pub is_final: bool,
+}
+
+impl<'a> Plan<'a> {
+    #[inline(always)]
+    pub fn new(call: &'a Call, rank: usize, size: usize, is_final: bool) -> Self {
+        let longest = match (call.kind, &call.counts) {
+            (_, Some(counts)) => {
+                counts.recv.iter().max().map_or(0, |count| count * call.element.size)
+            }
+            (Kind::Scatter | Kind::ReduceScatter, None) => call.output.len(),
+            (Kind::Alltoall, None) => call.input.len() / size,
+            (_, None) => call.input.len(),
+        };
+        Self { call, rank, size, longest, is_final }
+    }
+
+    /// Whether an input holds a block for each rank, rather than one for all.
+    #[inline(always)]
+    pub fn is_addressed(&self) -> bool {
+        matches!(self.call.kind, Kind::Scatter | Kind::Alltoall | Kind::ReduceScatter)
+    }
+
+    /// How many blocks an input holds.
+    #[inline(always)]
+    pub fn lanes(&self) -> usize {
+        if self.is_addressed() { self.size } else { 1 }
+    }
+
+    #[inline(always)]
+    pub fn sources(&self, of: usize) -> Range<usize> {
+        match self.call.kind {
+            Kind::Bcast | Kind::Scatter => self.call.root..self.call.root + 1,
+            Kind::Gather | Kind::Reduce if of != self.call.root => 0..0,
+            Kind::Scan => 0..of + 1,
+            Kind::Exscan => 0..of,
+            _ => 0..self.size,
+        }
+    }
+
+    /// Whether `rank` has an input.
+    #[inline(always)]
+    pub fn gives(&self, rank: usize) -> bool {
+        !matches!(self.call.kind, Kind::Bcast | Kind::Scatter) || rank == self.call.root
+    }
+
+    /// Where in an input the block for `to` is.
+    #[inline(always)]
+    pub fn block_for(&self, to: usize) -> Range<usize> {
+        match &self.call.counts {
+            Some(counts) => {
+                let start = counts.recv[..to].iter().sum::<usize>() * self.call.element.size;
+                start..start + counts.recv[to] * self.call.element.size
+            }
+            None if self.is_addressed() => to * self.longest..(to + 1) * self.longest,
+            None => 0..self.longest,
+        }
+    }
+
+    /// Where in an output the block from `source` starts.
+    #[inline(always)]
+    pub fn place_of(&self, source: usize) -> usize {
+        let side_by_side =
+            matches!(self.call.kind, Kind::Gather | Kind::Allgather | Kind::Alltoall);
+        if side_by_side { source * self.longest } else { 0 }
+    }
+
+    /// The length of `rank`'s input, and of the part of its output that is written.
+    pub fn lengths(&self, rank: usize) -> (usize, usize) {
+        let input = if self.gives(rank) { self.block_for(self.size - 1).end } else { 0 };
+        let last_source = self.sources(rank).next_back();
+        (input, last_source.map_or(0, |source| self.place_of(source) + self.block_for(rank).len()))
+    }
+
+    /// Folds `sources`, in order, into every target.
+    #[inline(always)]
+    pub fn fold(&self, sources: &[Region], targets: &[Region]) {
+        self.call.operator().fold(sources, targets, self.is_final.then_some(sources.len()));
+    }
+
+    /// The least length from `bytes` up that cuts no element, and if possible no cache line.
+    pub fn whole_elements(&self, bytes: usize) -> usize {
+        let element = self.call.element.size;
+        let unit = if element.is_power_of_two() { element.max(64) } else { element };
+        bytes.max(1).next_multiple_of(unit)
+    }
+
+    /// The length of the pieces when a block is cut into one for each rank.
+    pub fn even_share(&self) -> usize {
+        self.whole_elements(self.longest.div_ceil(self.size))
+    }
+}
+
+/// Piece number `index` of `whole`, cut every `len` bytes. It is empty past the end.
+#[inline(always)]
+pub(super) fn piece(whole: &Range<usize>, len: usize, index: usize) -> Range<usize> {
+    let start = whole.end.min(whole.start + index * len);
+    start..whole.end.min(start + len)
+}

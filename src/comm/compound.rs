@@ -1,0 +1,93 @@
+//! Requests that are not one operation of one actor.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use super::Request;
+use crate::error::{Error, Result};
+
+/// The methods of [`Request`] that bear the same names.
+pub(crate) trait Compound<T>: Send {
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+    fn test(&mut self) -> bool;
+    fn take(self: Box<Self>) -> Result<T>;
+}
+
+struct Both<A, B, F>(Request<A>, Request<B>, F);
+
+impl<A: Send, B: Send, T, F: FnOnce(A, B) -> T + Send> Compound<T> for Both<A, B, F> {
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let first = self.0.poll_end(cx).is_ready();
+        let both = !self.0.has_failed() && self.1.poll_end(cx).is_ready() && first;
+        if both || self.has_failed() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn test(&mut self) -> bool {
+        self.0.test() & self.1.test() || self.has_failed()
+    }
+
+    fn take(mut self: Box<Self>) -> Result<T> {
+        // A failure of one leaves the other to be dropped, and so undone if it is a receive.
+        if self.1.has_failed() && !self.0.has_failed() {
+            self.1.take()?;
+        }
+        let first = self.0.take()?;
+        let second = self.1.take()?;
+        Ok((self.2)(first, second))
+    }
+}
+
+impl<A, B, F> Both<A, B, F> {
+    fn has_failed(&self) -> bool {
+        self.0.has_failed() || self.1.has_failed()
+    }
+}
+
+/// The result of work on a thread of its own.
+struct Elsewhere<T>(Arc<Mutex<(Option<std::thread::Result<Result<T>>>, Waker)>>);
+
+impl<T: Send> Compound<T> for Elsewhere<T> {
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (result, waker) = &mut *self.0.lock().unwrap();
+        waker.clone_from(cx.waker());
+        if result.is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn test(&mut self) -> bool {
+        self.0.lock().unwrap().0.is_some()
+    }
+
+    fn take(self: Box<Self>) -> Result<T> {
+        let result = self.0.lock().unwrap().0.take().expect("the work has ended");
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+impl<T: Send + 'static> Request<T> {
+    /// Ends when both have, or as soon as one fails.
+    pub(crate) fn both<A: Send + 'static, B: Send + 'static>(
+        first: Request<A>,
+        second: Request<B>,
+        combine: impl FnOnce(A, B) -> T + Send + 'static,
+    ) -> Self {
+        Self::compound(Both(first, second, combine))
+    }
+
+    /// Runs `work`, which may block, on a new thread. A panic there reaches whoever awaits it.
+    pub(crate) fn on_thread(name: &str, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let shared = Arc::new(Mutex::new((None, Waker::noop().clone())));
+        let request = Self::compound(Elsewhere(shared.clone()));
+        let run = move || {
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            let (_, waker) = std::mem::replace(
+                &mut *shared.lock().unwrap(),
+                (Some(result), Waker::noop().clone()),
+            );
+            waker.wake();
+        };
+        match std::thread::Builder::new().name(name.to_owned()).spawn(run) {
+            Ok(_) => request,
+            Err(error) => Self::ready(Err(Error::io("start a thread", error))),
+        }
+    }
+}

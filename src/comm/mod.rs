@@ -1,0 +1,169 @@
+//! The public handle, with a file for each family of calls.
+
+mod address;
+mod borrowed;
+mod broadcast;
+mod compound;
+mod derive;
+mod messages;
+mod probe;
+mod reductions;
+mod request;
+mod start;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use address::{Any, Source, Status, Tag};
+pub use borrowed::Borrowed;
+use derive::Family;
+pub use probe::Message;
+pub use request::Request;
+
+use crate::actor::Actor;
+use crate::collective::Algorithm;
+use crate::error::{Error, Result};
+
+/// A set of ranks, and one order of operations among them.
+///
+/// Every operation starts when it is called, and returns a future of its result. Plain calls take
+/// slices and copy them. The `i` calls take ownership of their buffers and hand them back, which
+/// copies nothing; on an error the buffers are lost, since a peer may still be writing to them.
+///
+/// All ranks must call the same collectives in the same order. Clones share that order, so give
+/// each concurrent task a [`scope`](Self::scope) or a [`dup`](Self::dup) of its own.
+///
+/// # Errors of every collective
+///
+/// A collective that fails leaves the communicator unfit for more of them, on all its ranks.
+///
+/// | kind | when | messages |
+/// |---|---|---|
+/// | [`Mismatch`] | ranks differ in call, root, element type, operator or length | fail too |
+/// | [`InvalidArgument`] | some rank's arguments cannot be right | fail too |
+/// | [`OperatorPanicked`] | a closure panicked on some rank | fail too |
+/// | [`PeerFailed`], [`PeerLeft`] | a rank died, finalized or dropped the communicator | go on among the others |
+///
+/// [`Mismatch`]: crate::ErrorKind::Mismatch
+/// [`InvalidArgument`]: crate::ErrorKind::InvalidArgument
+/// [`OperatorPanicked`]: crate::ErrorKind::OperatorPanicked
+/// [`PeerFailed`]: crate::ErrorKind::PeerFailed
+/// [`PeerLeft`]: crate::ErrorKind::PeerLeft
+#[derive(Clone)]
+pub struct Communicator {
+    pub(crate) actor: Arc<Actor>,
+    /// Closes the actor when the last handle goes.
+    family: Arc<Family>,
+    forced: Option<Algorithm>,
+}
+
+/// How one rank reaches another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Path {
+    /// The two are on one host.
+    SharedMemory,
+    /// The two are on different hosts, real or pretended.
+    Quic,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::SharedMemory => "shared memory",
+            Self::Quic => "QUIC",
+        })
+    }
+}
+
+impl Communicator {
+    /// This rank's number, from 0 to [`size`](Self::size) − 1.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.actor.members.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.actor.members.size()
+    }
+
+    /// How this rank reaches `rank`.
+    ///
+    /// # Errors
+    /// If there is no such rank.
+    pub fn path_to(&self, rank: usize) -> Result<Path> {
+        self.check_rank("rank", rank).map_err(|error| self.refuse("path_to", error))?;
+        Ok(self.actor.members.local_rank_of(rank).map_or(Path::Quic, |_| Path::SharedMemory))
+    }
+
+    /// Whether this rank can copy large messages straight out of the private memory of every rank
+    /// on its host.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_single_copy(&self) -> bool {
+        self.actor.endpoint.shm.neighbours().iter().all(|neighbour| neighbour.is_readable())
+    }
+
+    /// A clone whose collectives use `algorithm` wherever it applies. All ranks must force the same.
+    ///
+    /// ```
+    /// use unisono::{Algorithm, op::Sum};
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let mut sum = world.with_algorithm(Algorithm::Staged).iallreduce(vec![1u8; 100], Sum);
+    /// (&mut sum).await?;
+    /// assert_eq!(sum.algorithm(), Some(Algorithm::Staged));
+    /// # world.finalize().await }
+    /// ```
+    #[must_use]
+    pub fn with_algorithm(&self, algorithm: Algorithm) -> Self {
+        Self { forced: Some(algorithm), ..self.clone() }
+    }
+
+    /// The index of the progress thread that looks after this communicator.
+    pub fn progress_thread(&self) -> usize {
+        self.actor.progress_thread()
+    }
+
+    /// Has progress thread `index` look after this communicator. It concerns this rank alone.
+    ///
+    /// # Errors
+    /// If there is no such thread: see [`Builder::progress_threads`](crate::Builder::progress_threads).
+    pub fn set_progress_thread(&self, index: usize) -> Result<()> {
+        let count = self.actor.endpoint.config.progress_threads;
+        if index >= count {
+            let cause = format!("there is no progress thread {index}: this rank has {count}");
+            return Err(self.refuse("set_progress_thread", Error::invalid(cause)));
+        }
+        self.actor.assign(index);
+        Ok(())
+    }
+
+    /// `role` says what the rank is to the call: "root", "destination".
+    #[inline]
+    pub(crate) fn check_rank(&self, role: &str, rank: usize) -> Result<()> {
+        let size = self.size();
+        let out_of_range = || {
+            Error::invalid(format!(
+                "{role} {rank} is out of range: the communicator has {size} ranks"
+            ))
+        };
+        if rank < size { Ok(()) } else { Err(out_of_range()) }
+    }
+
+    /// Labels an error that this rank found in a call before starting it.
+    #[cold]
+    pub(crate) fn refuse(&self, operation: &'static str, error: Error) -> Error {
+        error.during(operation, self.rank())
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,262 @@
+//! The future that every operation returns.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::compound::Compound;
+use crate::actor::waiter::{self, Wait};
+use crate::actor::{Actor, Command, Outcome, Stub, Ticket};
+use crate::collective::Algorithm;
+use crate::error::{Error, Result};
+use crate::protocol::{Recall, ReceiveId};
+
+/// An operation that has started. It advances whether or not it is polled.
+///
+/// Await it, or [`wait`](Self::wait) for it on a plain thread. To stop waiting without losing it,
+/// await `&mut request`:
+///
+/// ```
+/// use std::time::Duration;
+/// # #[tokio::main] async fn main() -> unisono::Result<()> {
+/// # let world = unisono::init().await?;
+/// let mut barrier = world.barrier();
+/// while tokio::time::timeout(Duration::from_secs(1), &mut barrier).await.is_err() {
+///     println!("still waiting");
+/// }
+/// # world.finalize().await }
+/// ```
+///
+/// # Dropping
+///
+/// Dropping or forgetting a request is always sound. A collective or a send runs to its end, and
+/// [`finalize`](crate::World::finalize) reports it if it fails. A receive is withdrawn, and a
+/// message that it had matched goes back to its place in line.
+#[must_use = "the operation has started, but its result is lost unless you await or wait for it"]
+pub struct Request<T> {
+    state: State<T>,
+    algorithm: Option<Algorithm>,
+}
+
+enum State<T> {
+    Ready(Result<T>),
+    Running(Running<T>),
+    Compound(Box<dyn Compound<T>>),
+    Taken,
+}
+
+struct Running<T> {
+    actor: Arc<Actor>,
+    ticket: Arc<Stub<dyn Finish<T>>>,
+    operation: &'static str,
+    receive: Option<ReceiveId>,
+    wait: Wait,
+}
+
+/// Turns an operation's memory and outcome into its result.
+trait Finish<T>: Send {
+    fn finish(&mut self, outcome: Outcome) -> Result<T>;
+}
+
+impl<Owner: Send, T, F: FnOnce(Owner, Outcome) -> Result<T> + Send> Finish<T>
+    for Option<(Owner, F)>
+{
+    #[inline]
+    fn finish(&mut self, outcome: Outcome) -> Result<T> {
+        let (owner, finish) = self.take().expect("a request finishes once");
+        finish(owner, outcome)
+    }
+}
+
+impl<T> Request<T> {
+    #[inline]
+    pub(crate) fn ready(result: Result<T>) -> Self {
+        Self { state: State::Ready(result), algorithm: None }
+    }
+
+    pub(crate) fn compound(compound: impl Compound<T> + 'static) -> Self {
+        Self { state: State::Compound(Box::new(compound)), algorithm: None }
+    }
+
+    /// Posts what `command` makes of `owner`, which stays in place and untouched until the actor is
+    /// done with it. If the operation ends well, `finish` gets it back.
+    #[inline(always)]
+    pub(crate) fn start<Owner: Send + 'static>(
+        actor: &Arc<Actor>,
+        operation: &'static str,
+        owner: Owner,
+        command: impl FnOnce(&mut Owner, Ticket) -> Command,
+        finish: impl FnOnce(Owner, Outcome) -> Result<T> + Send + 'static,
+    ) -> Self {
+        let ticket = Stub::new(Some((owner, finish)));
+        // SAFETY: nobody else has the ticket yet.
+        let (owner, _) = unsafe { &mut *ticket.owner() }.as_mut().expect("just filled");
+        let command = command(owner, ticket.clone());
+        let receive = match &command {
+            Command::Receive(receive) | Command::ReceiveClaimed(_, receive) => Some(receive.id),
+            _ => None,
+        };
+        actor.post(command);
+        let running =
+            Running { actor: actor.clone(), ticket, operation, receive, wait: Wait::default() };
+        Self { state: State::Running(running), algorithm: None }
+    }
+
+    /// Blocks this thread until the operation has ended. For threads that run no async tasks.
+    ///
+    /// # Errors
+    /// Those of the operation.
+    ///
+    /// # Panics
+    /// If the request has been awaited to its end already.
+    #[inline]
+    pub fn wait(mut self) -> Result<T> {
+        if !self.has_ended() {
+            waiter::block(|cx| self.poll_end(cx));
+        }
+        self.take()
+    }
+
+    /// Whether the operation has ended, so that awaiting it would not wait. This never waits.
+    pub fn test(&mut self) -> bool {
+        match &mut self.state {
+            State::Running(running) => waiter::test(&running.actor, &running.ticket),
+            State::Compound(compound) => compound.test(),
+            State::Ready(_) | State::Taken => true,
+        }
+    }
+
+    /// The algorithm that a collective used, once it has ended well.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let mut sum = world.iallreduce(1.0, unisono::op::Sum);
+    /// let _total: f64 = (&mut sum).await?;
+    /// assert_eq!(sum.algorithm(), Some(unisono::Algorithm::Flat));
+    /// # world.finalize().await }
+    /// ```
+    pub fn algorithm(&self) -> Option<Algorithm> {
+        match &self.state {
+            State::Running(running) => running.result()?.as_ref().ok()?.algorithm(),
+            _ => self.algorithm,
+        }
+    }
+
+    #[inline(always)]
+    fn has_ended(&self) -> bool {
+        match &self.state {
+            State::Running(running) => running.ticket.is_done(),
+            State::Compound(_) => false,
+            State::Ready(_) | State::Taken => true,
+        }
+    }
+
+    /// Whether it is known to have ended badly.
+    pub(crate) fn has_failed(&self) -> bool {
+        match &self.state {
+            State::Ready(result) => result.is_err(),
+            State::Running(running) => running.result().is_some_and(Result::is_err),
+            State::Compound(_) | State::Taken => false,
+        }
+    }
+
+    /// Waits for the end, but leaves the result where dropping can still undo it.
+    #[inline(always)]
+    pub(crate) fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match &mut self.state {
+            State::Running(Running { actor, ticket, wait, .. }) => wait.poll(actor, ticket, cx),
+            State::Compound(compound) => compound.poll_end(cx),
+            State::Ready(_) | State::Taken => Poll::Ready(()),
+        }
+    }
+
+    /// The result of an operation that has ended.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Result<T> {
+        match std::mem::replace(&mut self.state, State::Taken) {
+            State::Running(running) => {
+                assert!(running.ticket.is_done());
+                // SAFETY: it is done and we have not abandoned it, so by T the result is ours, and
+                // so is the owner if the result is good.
+                let result = unsafe {
+                    (*running.ticket.result())
+                        .take()
+                        .expect("a ticket that is done has a result")
+                        .and_then(|outcome| {
+                            self.algorithm = outcome.algorithm();
+                            (*running.ticket.owner()).finish(outcome)
+                        })
+                };
+                result.map_err(|error| running.observe(error))
+            }
+            State::Ready(result) => result,
+            State::Compound(compound) => compound.take(),
+            State::Taken => panic!("a request was awaited again after it had given its result"),
+        }
+    }
+
+    /// Ends a receive with [`Delivery::Done`](crate::protocol::Delivery::Done), unless it has matched.
+    pub(crate) fn withdraw(&self) {
+        if let State::Running(Running { actor, ticket, receive: Some(id), .. }) = &self.state {
+            actor.tell(Command::Recall(*id, Recall::IfUnmatched, ticket.clone()));
+        }
+    }
+}
+
+impl<T> Running<T> {
+    fn result(&self) -> Option<&Result<Outcome>> {
+        // SAFETY: once it is done, by T only we touch the result.
+        self.ticket.is_done().then(|| unsafe { (*self.ticket.result()).as_ref() })?
+    }
+
+    #[cold]
+    fn observe(&self, error: Error) -> Error {
+        self.actor.endpoint.unobserved.note_seen(self.actor.context, error.clone());
+        error.during(self.operation, self.actor.members.rank)
+    }
+
+    #[cold]
+    fn abandon(&self) {
+        if let Some(id) = self.receive {
+            self.actor.tell(Command::Recall(id, Recall::Always, self.ticket.clone()));
+        } else if self.ticket.abandon()
+            && let Some(Err(error)) = self.result()
+        {
+            self.actor.endpoint.unobserved.note(self.actor.context, error.clone());
+        }
+    }
+}
+
+impl<T> Future for Request<T> {
+    type Output = Result<T>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        ready!(waiter::take_turns(cx));
+        ready!(self.poll_end(cx));
+        Poll::Ready(self.take())
+    }
+}
+
+impl<T> Unpin for Request<T> {}
+
+impl<T> Drop for Request<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let State::Running(running) = &self.state {
+            running.abandon();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Request<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut request = f.debug_struct("Request");
+        if let State::Running(running) = &self.state {
+            request.field("operation", &running.operation).field("has_ended", &self.has_ended());
+        }
+        request.finish_non_exhaustive()
+    }
+}

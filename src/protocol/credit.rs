@@ -1,0 +1,94 @@
+//! Bounds on what one rank can make another hold.
+//!
+//! A message sent before its receive spends credit, which returns when it is received. Without
+//! credit only an envelope is sent, and the number of those is limited too.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What a rank holds at most for all its peers together, unless each is down to `LEAST`.
+const TOTAL: usize = 128 << 20;
+const LEAST: usize = 256 << 10;
+const MOST: usize = 8 << 20;
+/// The memory that keeping a message takes besides its payload.
+const OVERHEAD: usize = 256;
+/// The most envelopes that one rank may have waiting at another.
+pub(super) const MAX_OFFERS: usize = 1 << 20;
+
+/// The credit between this rank and one peer, in both directions, over all communicators.
+pub(crate) struct Account {
+    limit: usize,
+    /// What we may still send.
+    available: AtomicUsize,
+    offers_made: AtomicUsize,
+    /// What the peer has sent and not had back.
+    held: AtomicUsize,
+    /// The part of `held` that has been received.
+    owed: AtomicUsize,
+    offers_held: AtomicUsize,
+}
+
+impl Account {
+    pub fn new(ranks: usize) -> Self {
+        let limit = (TOTAL / ranks).clamp(LEAST, MOST);
+        let zero = AtomicUsize::default;
+        Self {
+            limit,
+            available: AtomicUsize::new(limit),
+            offers_made: zero(),
+            held: zero(),
+            owed: zero(),
+            offers_held: zero(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn try_spend(&self, len: usize) -> bool {
+        self.available
+            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(len + OVERHEAD))
+            .is_ok()
+    }
+
+    /// False if the peer returns more than it was given.
+    pub fn refund(&self, bytes: u64) -> bool {
+        let grow = |left: usize| left.checked_add(bytes as usize).filter(|&sum| sum <= self.limit);
+        self.available.fetch_update(Relaxed, Relaxed, grow).is_ok()
+    }
+
+    /// Notes an arrival. False if the peer had no credit for it.
+    #[inline]
+    pub fn admit(&self, len: usize) -> bool {
+        self.held.fetch_add(len + OVERHEAD, Relaxed) + len + OVERHEAD <= self.limit
+    }
+
+    /// Notes that a message is held no longer. Gives the credit to return, when enough has gathered.
+    #[inline]
+    pub fn discharge(&self, len: usize) -> Option<u64> {
+        if self.owed.fetch_add(len + OVERHEAD, Relaxed) < self.limit / 4 {
+            return None;
+        }
+        let owed = self.owed.swap(0, Relaxed);
+        self.held.fetch_sub(owed, Relaxed);
+        Some(owed as u64)
+    }
+
+    pub(super) fn try_offer(&self) -> bool {
+        self.offers_made
+            .fetch_update(Relaxed, Relaxed, |n| (n < MAX_OFFERS).then_some(n + 1))
+            .is_ok()
+    }
+
+    pub(super) fn offer_ended(&self) {
+        self.offers_made.fetch_sub(1, Relaxed);
+    }
+
+    /// Notes an envelope's arrival. False if the peer is far past the limit: it stops counting the
+    /// envelopes of a communicator that has failed a moment before we drop them.
+    pub fn admit_offer(&self) -> bool {
+        self.offers_held.fetch_add(1, Relaxed) < 2 * MAX_OFFERS
+    }
+
+    pub fn discharge_offer(&self) {
+        self.offers_held.fetch_sub(1, Relaxed);
+    }
+}

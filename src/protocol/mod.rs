@@ -1,0 +1,60 @@
+//! Point-to-point messages: matching, credit and rendezvous. Nothing here does I/O or reads a clock.
+
+mod credit;
+mod matching;
+mod message;
+mod receiver;
+mod sender;
+
+pub(crate) use credit::Account;
+pub(crate) use matching::Pattern;
+pub(crate) use message::{Claim, Delivery, Envelope, Recall, Receipt, Receive, ReceiveId, Target};
+pub(crate) use receiver::Receiver;
+pub(crate) use sender::{Send, SendMode, Sender};
+
+use crate::error::{Error, Result};
+use crate::region::Region;
+use crate::wire::{Body, Place};
+
+/// The longest message, in bytes.
+pub(crate) const MAX_MESSAGE: usize = 1 << 38;
+
+/// What the protocol asks of the world. Peers are ranks of the communicator.
+pub(crate) trait Wire {
+    /// Stands for a waiting operation, and keeps its memory alive.
+    type Ticket;
+
+    fn send(&self, to: usize, body: Body, payload: &[u8]);
+
+    /// Whether another piece of a large message may be sent. If not, a turn follows when it may.
+    fn has_room(&self, to: usize) -> bool;
+
+    fn account(&self, peer: usize) -> &Account;
+
+    /// The longest message worth sending before its receive is known, and the best length for the
+    /// pieces of a longer one.
+    fn eager_limit(&self, to: usize) -> usize;
+
+    /// Where `to` can find `data`.
+    fn place(&self, to: usize, data: Region) -> Place;
+
+    /// Fills `into` from `offset` bytes past `place` in the memory of `from`, if that can be done.
+    fn pull(&self, from: usize, place: Place, offset: usize, into: Region) -> bool;
+
+    /// Why nothing more will come from `peer`; or, given `None`, from any peer.
+    fn departure(&self, peer: Option<usize>) -> Option<Error>;
+
+    /// Makes sure that `peer`'s death would be noticed.
+    fn watch(&self, peer: usize);
+
+    /// Takes `bytes` of work out of this turn's allowance. False, taking nothing, if it is spent.
+    fn spend(&self, bytes: usize) -> bool;
+
+    fn complete(&self, ticket: Self::Ticket, result: Result<Delivery>);
+
+    /// Fails an operation whose memory a peer may still be reading, and keeps that memory.
+    fn abandon(&self, ticket: Self::Ticket, error: Error);
+
+    /// Lets go of a ticket that nobody waits for.
+    fn release(&self, ticket: Self::Ticket);
+}

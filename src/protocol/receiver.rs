@@ -1,0 +1,513 @@
+//! The receiving half of a communicator: MPI's two queues, and the transfers under way.
+//!
+//! No waiting message matches a posted receive. A receive that cannot take its message fails and
+//! leaves it for the next, and a receive that is recalled puts its message back in its old place.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::Wire;
+use super::matching::{Pattern, Queue, Queued};
+use super::message::{Claim, Delivery, Envelope, Recall, Receipt, Receive, ReceiveId, Target};
+use crate::error::{Error, ErrorKind};
+use crate::region::Region;
+use crate::wire::{Body, Channel, Offer, Place, TransferId};
+
+/// Long enough to make a system call cheap, and short enough to fit a turn.
+const PULL_PIECE: usize = 512 << 10;
+
+type TransferKey = (usize, TransferId);
+
+struct Message<Ticket> {
+    envelope: Envelope,
+    contents: Contents<Ticket>,
+}
+
+enum Contents<Ticket> {
+    /// Here, holding credit.
+    Eager(Box<[u8]>),
+    /// Still with the sender.
+    Offered(Offer),
+    /// On their way into the memory of a recalled receive.
+    Arriving(TransferId),
+    /// In the memory of a recalled receive, which the ticket keeps alive.
+    Recalled(Receipt, Ticket),
+}
+
+struct Incoming<Ticket> {
+    receipt: Receipt,
+    place: Place,
+    filled: usize,
+    /// Keeps the receipt's memory alive.
+    ticket: Ticket,
+    taker: Taker<Ticket>,
+}
+
+/// Who gets an incoming message.
+enum Taker<Ticket> {
+    /// The receive that brought the memory.
+    First(ReceiveId),
+    /// Nobody yet: the first was recalled.
+    Vacant,
+    Heir(Receive<Ticket>),
+}
+
+impl<Ticket> Queued for Message<Ticket> {
+    const IS_RECEIVE: bool = false;
+
+    fn pattern(&self) -> Pattern {
+        pattern_of(&self.envelope)
+    }
+
+    fn number(&self) -> u64 {
+        self.envelope.arrival
+    }
+}
+
+#[inline]
+fn pattern_of(envelope: &Envelope) -> Pattern {
+    Pattern { source: Some(envelope.source), tag: Some(envelope.tag()) }
+}
+
+pub(crate) struct Receiver<Ticket> {
+    arrivals: u64,
+    posted: Queue<Receive<Ticket>>,
+    waiting: Queue<Message<Ticket>>,
+    claimed: BTreeMap<u64, Message<Ticket>>,
+    incoming: BTreeMap<TransferKey, Incoming<Ticket>>,
+    /// The incoming messages that we copy out of their senders' memory.
+    pulling: VecDeque<TransferKey>,
+}
+
+impl<Ticket> Default for Receiver<Ticket> {
+    fn default() -> Self {
+        Self {
+            arrivals: 0,
+            posted: Queue::default(),
+            waiting: Queue::default(),
+            claimed: BTreeMap::new(),
+            incoming: BTreeMap::new(),
+            pulling: VecDeque::new(),
+        }
+    }
+}
+
+impl<Ticket> Receiver<Ticket> {
+    /// Whether no receive is unfinished.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.posted.is_empty() && self.incoming.values().all(Incoming::is_whole)
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.pulling.is_empty()
+    }
+
+    #[inline]
+    pub fn has_mail(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// The receives that have no message yet.
+    pub fn unmatched(&self) -> impl Iterator<Item = &Receive<Ticket>> {
+        self.posted.iter()
+    }
+
+    /// The messages that are on their way.
+    pub fn under_way(&self) -> impl Iterator<Item = &Envelope> {
+        self.incoming
+            .values()
+            .filter(|incoming| !incoming.is_whole())
+            .map(|incoming| &incoming.receipt.envelope)
+    }
+
+    /// The oldest waiting message that `pattern` matches.
+    pub fn peek(&self, pattern: Pattern) -> Option<Envelope> {
+        self.waiting.peek(pattern).map(|message| message.envelope)
+    }
+
+    /// The ranks whose messages are waiting.
+    pub fn senders(&self) -> BTreeSet<usize> {
+        self.waiting
+            .iter()
+            .chain(self.claimed.values())
+            .map(|message| message.envelope.source)
+            .collect()
+    }
+
+    /// The waiting messages with `tag`.
+    pub fn with_tag(&self, tag: u64) -> impl Iterator<Item = &Envelope> {
+        self.waiting
+            .matching(Pattern { source: None, tag: Some(tag) })
+            .map(|message| &message.envelope)
+    }
+
+    #[inline]
+    pub fn post(&mut self, wire: &impl Wire<Ticket = Ticket>, receive: Receive<Ticket>) {
+        if let Some(message) = self.waiting.take(receive.pattern) {
+            if let Some(left) = self.give(wire, message, receive) {
+                self.waiting.insert(left);
+            }
+        } else if let Some(departure) = wire.departure(receive.pattern.source) {
+            wire.complete(receive.ticket, Err(departure));
+        } else {
+            if let Some(source) = receive.pattern.source {
+                wire.watch(source);
+            }
+            self.posted.insert(receive);
+        }
+    }
+
+    /// Gives a claimed message to `receive`. One that it cannot take goes back in line.
+    pub fn post_claimed(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        claim: Claim,
+        receive: Receive<Ticket>,
+    ) {
+        let Some(message) = self.claimed.remove(&claim.0) else {
+            return wire.complete(receive.ticket, Err(Error::invalid("the message is gone")));
+        };
+        if let Some(left) = self.give(wire, message, receive) {
+            self.route(wire, left);
+        }
+    }
+
+    pub fn unclaim(&mut self, wire: &impl Wire<Ticket = Ticket>, claim: Claim) {
+        if let Some(message) = self.claimed.remove(&claim.0) {
+            self.route(wire, message);
+        }
+    }
+
+    #[inline]
+    fn envelope(&mut self, source: usize, channel: Channel, len: usize) -> Envelope {
+        self.arrivals += 1;
+        Envelope { arrival: self.arrivals, source, channel, len }
+    }
+
+    #[inline]
+    pub fn eager(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        source: usize,
+        channel: Channel,
+        payload: &[u8],
+    ) {
+        let envelope = self.envelope(source, channel, payload.len());
+        if let Some(receive) = self.posted.take(pattern_of(&envelope)) {
+            // The common case, which needs no copy of its own.
+            if let Target::Within(_) | Target::Exactly(_) | Target::Fresh { .. } = receive.target
+                && receive.check(&envelope).is_ok()
+                && let Ok(receipt) = receive.landing(envelope)
+            {
+                receipt.region.write(payload);
+                wire.complete(receive.ticket, Ok(Delivery::Received(receipt)));
+                return return_credit(wire, &envelope);
+            }
+            self.posted.insert(receive);
+        }
+        self.route(wire, Message { envelope, contents: Contents::Eager(payload.into()) });
+    }
+
+    pub fn offer(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        source: usize,
+        channel: Channel,
+        offer: Offer,
+    ) {
+        let envelope = self.envelope(source, channel, offer.len as usize);
+        self.route(wire, Message { envelope, contents: Contents::Offered(offer) });
+    }
+
+    /// Gives `message` to the oldest receive that takes it, or leaves it waiting.
+    fn route(&mut self, wire: &impl Wire<Ticket = Ticket>, mut message: Message<Ticket>) {
+        while let Some(receive) = self.posted.take(message.pattern()) {
+            let Some(left) = self.give(wire, message, receive) else { return };
+            message = left;
+        }
+        self.waiting.insert(message);
+    }
+
+    /// Returns the message if `receive` ends without taking it.
+    fn give(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        message: Message<Ticket>,
+        receive: Receive<Ticket>,
+    ) -> Option<Message<Ticket>> {
+        let envelope = message.envelope;
+        let (result, left) = match (receive.check(&envelope), receive.target) {
+            (Err(objection), _) => (Err(objection), Some(message)),
+            (_, Target::Probe) => (Ok(Delivery::Probed(envelope)), Some(message)),
+            (_, Target::Claim) => {
+                self.claimed.insert(envelope.arrival, message);
+                (Ok(Delivery::Claimed(envelope)), None)
+            }
+            (_, Target::Discard) => {
+                self.discard(wire, message, Body::Taken);
+                (Ok(Delivery::Done), None)
+            }
+            _ => {
+                self.fill(wire, message, receive);
+                return None;
+            }
+        };
+        wire.complete(receive.ticket, result);
+        left
+    }
+
+    fn fill(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        message: Message<Ticket>,
+        receive: Receive<Ticket>,
+    ) {
+        let envelope @ Envelope { source, .. } = message.envelope;
+        if let Contents::Arriving(id) = message.contents {
+            let Some(incoming) = self.incoming.get_mut(&(source, id)) else {
+                return wire.complete(receive.ticket, Err(cut_short(wire, source)));
+            };
+            incoming.taker = Taker::Heir(receive);
+            return self.settle(wire, (source, id));
+        }
+        let receipt = match receive.landing(envelope) {
+            Ok(receipt) => receipt,
+            Err(error) => {
+                self.discard(wire, message, Body::Taken);
+                return wire.complete(receive.ticket, Err(error));
+            }
+        };
+        match &message.contents {
+            Contents::Eager(payload) => receipt.region.write(payload),
+            Contents::Recalled(earlier, _) => receipt.region.copy_from(earlier.region),
+            &Contents::Offered(offer) => return self.begin_transfer(wire, offer, receipt, receive),
+            Contents::Arriving(_) => unreachable!("handled above"),
+        }
+        wire.complete(receive.ticket, Ok(Delivery::Received(receipt)));
+        self.discard(wire, message, Body::Taken);
+    }
+
+    fn begin_transfer(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        Offer { id, place, .. }: Offer,
+        receipt: Receipt,
+        receive: Receive<Ticket>,
+    ) {
+        let key @ (source, _) = (receipt.envelope.source, id);
+        wire.account(source).discharge_offer();
+        if wire.departure(Some(source)).is_some() || self.incoming.contains_key(&key) {
+            return wire.complete(receive.ticket, Err(cut_short(wire, source)));
+        }
+        if place == Place::Hidden && !receipt.region.is_empty() {
+            wire.send(source, Body::Accept(id), &[]);
+        } else {
+            self.pulling.push_back(key);
+        }
+        let (ticket, taker) = (receive.ticket, Taker::First(receive.id));
+        self.incoming.insert(key, Incoming { receipt, place, filled: 0, ticket, taker });
+    }
+
+    /// Copies messages out of their senders' memory, as far as the turn allows.
+    pub fn advance(&mut self, wire: &impl Wire<Ticket = Ticket>) {
+        while let Some(&key @ (source, id)) = self.pulling.front() {
+            let Some(incoming) = self.incoming.get_mut(&key) else {
+                self.pulling.pop_front();
+                continue;
+            };
+            let piece = incoming.next_piece(PULL_PIECE);
+            if !wire.spend(piece.len()) {
+                return;
+            }
+            if piece.is_empty() || wire.pull(source, incoming.place, incoming.filled, piece) {
+                incoming.filled += piece.len();
+                if !incoming.is_whole() {
+                    continue;
+                }
+                wire.send(source, Body::Taken(id), &[]);
+                self.settle(wire, key);
+            } else {
+                incoming.filled = 0;
+                wire.send(source, Body::Accept(id), &[]);
+            }
+            self.pulling.pop_front();
+        }
+    }
+
+    /// Takes a piece of a streamed message. One that belongs nowhere is ignored: we may have given
+    /// up on its message.
+    pub fn data(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        source: usize,
+        id: TransferId,
+        offset: u64,
+        payload: &[u8],
+    ) {
+        let Some(incoming) = self.incoming.get_mut(&(source, id)) else { return };
+        let piece = incoming.next_piece(payload.len());
+        if offset == incoming.filled as u64 && piece.len() == payload.len() {
+            piece.write(payload);
+            incoming.filled += payload.len();
+            self.settle(wire, (source, id));
+        }
+    }
+
+    /// Hands over an incoming message, if it is whole and has a taker.
+    fn settle(&mut self, wire: &impl Wire<Ticket = Ticket>, key: TransferKey) {
+        let is_due = |incoming: &Incoming<_>| {
+            incoming.is_whole() && !matches!(incoming.taker, Taker::Vacant)
+        };
+        if !self.incoming.get(&key).is_some_and(is_due) {
+            return;
+        }
+        let Some(Incoming { receipt, ticket, taker, .. }) = self.incoming.remove(&key) else {
+            return;
+        };
+        if let Taker::Heir(heir) = taker {
+            let message = Message {
+                envelope: receipt.envelope,
+                contents: Contents::Recalled(receipt, ticket),
+            };
+            self.fill(wire, message, heir);
+        } else {
+            wire.complete(ticket, Ok(Delivery::Received(receipt)));
+        }
+    }
+
+    /// Recalls a receive that has not ended.
+    pub fn recall(&mut self, wire: &impl Wire<Ticket = Ticket>, id: ReceiveId, how: Recall) {
+        if let Some(receive) = self.posted.remove(id.0) {
+            return wire.complete(receive.ticket, Ok(Delivery::Done));
+        }
+        let found = self.incoming.iter_mut().find(|(_, incoming)| match &incoming.taker {
+            Taker::First(taker) | Taker::Heir(Receive { id: taker, .. }) => *taker == id,
+            Taker::Vacant => false,
+        });
+        if let (Some((&(_, transfer), incoming)), Recall::Always) = (found, how) {
+            if let Taker::Heir(heir) = std::mem::replace(&mut incoming.taker, Taker::Vacant) {
+                wire.release(heir.ticket);
+            }
+            let envelope = incoming.receipt.envelope;
+            self.route(wire, Message { envelope, contents: Contents::Arriving(transfer) });
+        }
+    }
+
+    /// Undoes a receive that ended with `delivery`, which nobody has looked at.
+    pub fn undo(&mut self, wire: &impl Wire<Ticket = Ticket>, delivery: Delivery, ticket: Ticket) {
+        match delivery {
+            Delivery::Received(receipt) => {
+                let envelope = receipt.envelope;
+                return self.route(
+                    wire,
+                    Message { envelope, contents: Contents::Recalled(receipt, ticket) },
+                );
+            }
+            Delivery::Claimed(envelope) => self.unclaim(wire, Claim(envelope.arrival)),
+            Delivery::Done | Delivery::Probed(_) => {}
+        }
+        wire.release(ticket);
+    }
+
+    /// Lets go of a message. A sender that still waits is told `answer`.
+    fn discard(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        message: Message<Ticket>,
+        answer: fn(TransferId) -> Body,
+    ) {
+        let source = message.envelope.source;
+        match message.contents {
+            Contents::Eager(_) => return_credit(wire, &message.envelope),
+            Contents::Offered(offer) => {
+                wire.account(source).discharge_offer();
+                wire.send(source, answer(offer.id), &[]);
+            }
+            Contents::Arriving(id) => {
+                if let Some(incoming) = self.incoming.remove(&(source, id)) {
+                    wire.send(source, answer(id), &[]);
+                    wire.release(incoming.ticket);
+                }
+            }
+            Contents::Recalled(_, ticket) => wire.release(ticket),
+        }
+    }
+
+    /// Drops the waiting and claimed messages that `unwanted` picks, and tells their senders.
+    pub fn refuse(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        unwanted: impl Fn(&Envelope) -> bool,
+    ) {
+        let claimed = std::mem::take(&mut self.claimed).into_iter();
+        let (claimed, kept): (BTreeMap<_, _>, _) =
+            claimed.partition(|(_, message)| unwanted(&message.envelope));
+        self.claimed = kept;
+        for message in self
+            .waiting
+            .extract(|message| unwanted(&message.envelope))
+            .into_iter()
+            .chain(claimed.into_values())
+        {
+            self.discard(wire, message, Body::Refused);
+        }
+    }
+
+    /// Fails each receive without a message for whose pattern `verdict` gives an error.
+    pub fn fail_unmatched(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        verdict: impl Fn(Pattern) -> Option<Error>,
+    ) {
+        for receive in self.posted.extract(|receive| verdict(receive.pattern).is_some()) {
+            wire.complete(receive.ticket, verdict(receive.pattern).map_or(Ok(Delivery::Done), Err));
+        }
+    }
+
+    /// As [`fail_unmatched`](Self::fail_unmatched), and likewise for those whose message is on its way.
+    pub fn fail(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        verdict: impl Fn(Pattern) -> Option<Error>,
+    ) {
+        self.fail_unmatched(wire, &verdict);
+        for (key, incoming) in std::mem::take(&mut self.incoming) {
+            match verdict(pattern_of(&incoming.receipt.envelope)) {
+                Some(error) if !incoming.is_whole() => {
+                    if let Taker::Heir(heir) = incoming.taker {
+                        wire.complete(heir.ticket, Err(error.clone()));
+                    }
+                    wire.complete(incoming.ticket, Err(error));
+                }
+                _ => _ = self.incoming.insert(key, incoming),
+            }
+        }
+    }
+}
+
+impl<Ticket> Incoming<Ticket> {
+    fn is_whole(&self) -> bool {
+        self.filled == self.receipt.region.len()
+    }
+
+    fn next_piece(&self, most: usize) -> Region {
+        let region = self.receipt.region;
+        region.slice(self.filled..region.len().min(self.filled + most))
+    }
+}
+
+#[inline]
+fn return_credit(wire: &impl Wire, envelope: &Envelope) {
+    if let Some(bytes) = wire.account(envelope.source).discharge(envelope.len) {
+        wire.send(envelope.source, Body::Credit(bytes), &[]);
+    }
+}
+
+#[cold]
+fn cut_short(wire: &impl Wire, source: usize) -> Error {
+    wire.departure(Some(source)).unwrap_or_else(|| {
+        Error::new(ErrorKind::Protocol, format!("the message from rank {source} broke off"))
+            .blaming(source)
+    })
+}

@@ -1,0 +1,173 @@
+//! The sending half of a communicator.
+//!
+//! A short message goes at once, if there is credit. Any other is *offered*: its receiver either
+//! copies it out of our memory and answers `Taken`, or answers `Accept` and has it streamed.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::credit::MAX_OFFERS;
+use super::{Delivery, MAX_MESSAGE, Wire};
+use crate::error::{Error, ErrorKind};
+use crate::region::Region;
+use crate::wire::{Body, Channel, Offer, TransferId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SendMode {
+    Standard,
+    /// Ends only once a receive has matched.
+    Synchronous,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Send {
+    pub to: usize,
+    pub channel: Channel,
+    pub data: Region,
+    pub mode: SendMode,
+}
+
+struct Outgoing<Ticket> {
+    id: TransferId,
+    send: Send,
+    streamed: usize,
+    ticket: Ticket,
+}
+
+pub(crate) struct Sender<Ticket> {
+    next_id: u64,
+    offered: BTreeMap<TransferId, Outgoing<Ticket>>,
+    accepted: VecDeque<Outgoing<Ticket>>,
+}
+
+impl Send {
+    /// Sends the message whole, if that can be done at once.
+    #[inline]
+    pub fn try_eagerly(&self, wire: &impl Wire) -> bool {
+        let Self { to, channel, data, mode } = *self;
+        let can = mode == SendMode::Standard
+            && data.len() <= wire.eager_limit(to)
+            && wire.departure(Some(to)).is_none()
+            && wire.account(to).try_spend(data.len());
+        if can {
+            data.read(|bytes| wire.send(to, Body::Eager(channel), bytes));
+        }
+        can
+    }
+}
+
+impl<Ticket> Sender<Ticket> {
+    /// Its transfers' ids are even or odd, as `lane` is.
+    pub fn new(lane: u64) -> Self {
+        Self { next_id: lane, offered: BTreeMap::new(), accepted: VecDeque::new() }
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.offered.is_empty() && self.accepted.is_empty()
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.accepted.is_empty()
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &Send> {
+        self.offered.values().chain(&self.accepted).map(|outgoing| &outgoing.send)
+    }
+
+    pub fn start(&mut self, wire: &impl Wire<Ticket = Ticket>, send: Send, ticket: Ticket) {
+        let Send { to, channel, data, .. } = send;
+        let past_limit = |cause| Error::new(ErrorKind::Limit, cause);
+        let result = if send.try_eagerly(wire) {
+            Ok(Delivery::Done)
+        } else if let Some(departure) = wire.departure(Some(to)) {
+            Err(departure)
+        } else if data.len() > MAX_MESSAGE {
+            Err(past_limit(format!(
+                "a message of {} bytes is past the limit of {MAX_MESSAGE}",
+                data.len()
+            )))
+        } else if !wire.account(to).try_offer() {
+            Err(past_limit(format!("{MAX_OFFERS} sends, the limit, already wait for rank {to}")))
+        } else {
+            let id = TransferId(self.next_id);
+            self.next_id += 2;
+            self.offered.insert(id, Outgoing { id, send, streamed: 0, ticket });
+            let offer = Offer { id, len: data.len() as u64, place: wire.place(to, data) };
+            return wire.send(to, Body::Offer(channel, offer), &[]);
+        };
+        wire.complete(ticket, result);
+    }
+
+    /// Handles `Accept`, `Taken` or `Refused`. An answer to no offer of ours is ignored: we may
+    /// have given up on it.
+    pub fn answered(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        from: usize,
+        id: TransferId,
+        answer: Body,
+    ) {
+        if self.offered.get(&id).is_none_or(|outgoing| outgoing.send.to != from) {
+            return;
+        }
+        let Some(outgoing) = self.offered.remove(&id) else { return };
+        wire.account(from).offer_ended();
+        match answer {
+            Body::Accept(_) => self.accepted.push_back(outgoing),
+            Body::Taken(_) => wire.complete(outgoing.ticket, Ok(Delivery::Done)),
+            _ => {
+                let cause = format!(
+                    "rank {from} is done with this communicator, and never received the message"
+                );
+                wire.complete(
+                    outgoing.ticket,
+                    Err(Error::new(ErrorKind::PeerLeft, cause).blaming(from)),
+                );
+            }
+        }
+    }
+
+    /// Streams accepted messages, oldest first, as far as room and the turn allow.
+    pub fn advance(&mut self, wire: &impl Wire<Ticket = Ticket>) {
+        let mut at = 0;
+        while let Some(Outgoing { id, send, streamed, .. }) = self.accepted.get_mut(at) {
+            while *streamed < send.data.len() && wire.has_room(send.to) {
+                let end = send.data.len().min(*streamed + wire.eager_limit(send.to));
+                if !wire.spend(end - *streamed) {
+                    return;
+                }
+                let body = Body::Data { id: *id, offset: *streamed as u64 };
+                send.data.slice(*streamed..end).read(|piece| wire.send(send.to, body, piece));
+                *streamed = end;
+            }
+            if *streamed < send.data.len() {
+                at += 1;
+            } else if let Some(sent) = self.accepted.remove(at) {
+                wire.complete(sent.ticket, Ok(Delivery::Done));
+            }
+        }
+    }
+
+    /// Fails each send for which `verdict` gives an error.
+    pub fn fail(
+        &mut self,
+        wire: &impl Wire<Ticket = Ticket>,
+        verdict: impl Fn(&Send) -> Option<Error>,
+    ) {
+        for (id, outgoing) in std::mem::take(&mut self.offered) {
+            let Some(error) = verdict(&outgoing.send) else {
+                self.offered.insert(id, outgoing);
+                continue;
+            };
+            wire.account(outgoing.send.to).offer_ended();
+            wire.abandon(outgoing.ticket, error);
+        }
+        for outgoing in std::mem::take(&mut self.accepted) {
+            match verdict(&outgoing.send) {
+                Some(error) => wire.complete(outgoing.ticket, Err(error)),
+                None => self.accepted.push_back(outgoing),
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! A socket pair that wakes its owner when rung, and tells the ringers when the owner is gone.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+use crate::error::{Error, Result};
+
+/// The end that its owner sleeps on.
+pub(crate) struct Chime(OwnedFd);
+
+/// The end that others ring. It hangs up when the [`Chime`] closes.
+pub(crate) struct Button(pub OwnedFd);
+
+pub(crate) fn pair() -> Result<(Chime, Button)> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let (chime, button) = net::socketpair(AddressFamily::UNIX, SocketType::STREAM, flags, None)
+        .map_err(|error| Error::io("make a doorbell", error))?;
+    Ok((Chime(chime), Button(button)))
+}
+
+impl Chime {
+    pub fn hang_up(&self) {
+        // It fails only on a socket that is not connected.
+        let _ = net::shutdown(&self.0, net::Shutdown::Both);
+    }
+
+    /// Forgets the rings so far.
+    pub fn silence(&self) {
+        // Leftover bytes only cause one more wake-up.
+        let _ = net::recv(&self.0, &mut [0u8; 256], RecvFlags::DONTWAIT);
+    }
+}
+
+impl AsFd for Chime {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Button {
+    #[cold]
+    pub fn press(&self) {
+        // A full socket is ringing already, and a dead owner is noticed by the hang-up.
+        let _ = net::send(&self.0, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+    }
+}

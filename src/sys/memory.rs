@@ -1,0 +1,83 @@
+//! Memory that other processes can reach.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr;
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::region::Region;
+
+/// Makes a sparse, nameless file that can never shrink under those who map it.
+pub(crate) fn create_segment(len: usize) -> io::Result<OwnedFd> {
+    let file = fs::memfd_create("unisono", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&file, len as u64)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+pub(crate) fn is_same_file(a: impl AsFd, b: impl AsFd) -> io::Result<bool> {
+    let (a, b) = (fs::fstat(a)?, fs::fstat(b)?);
+    Ok((a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
+}
+
+/// All of a segment, mapped.
+pub(crate) struct Mapping(Region);
+
+impl Mapping {
+    pub fn new(segment: impl AsFd) -> io::Result<Self> {
+        if !fs::fcntl_get_seals(&segment)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("the segment is not sealed"));
+        }
+        let len = fs::fstat(&segment)?.st_size as usize;
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+        // SAFETY: a new mapping disturbs no memory, the seal keeps all of it backed, and the advice
+        // changes no contents.
+        unsafe {
+            let start = mm::mmap(ptr::null_mut(), len, access, flags, segment, 0)?;
+            let mapping = Self(Region::new(ptr::slice_from_raw_parts(start.cast::<u8>(), len)));
+            // A core dump would fill in every hole, and a forked child would share our buffers.
+            mm::madvise(start, len, Advice::LinuxDontDump)?;
+            mm::madvise(start, len, Advice::LinuxDontFork)?;
+            Ok(mapping)
+        }
+    }
+
+    /// Regions cut from this must not outlive the mapping.
+    #[inline]
+    pub fn whole(&self) -> Region {
+        self.0
+    }
+
+    /// Returns whole pages to the system. They read as zeros afterwards, if this succeeds.
+    ///
+    /// # Safety
+    /// Nothing refers to those bytes.
+    pub unsafe fn discard(&self, pages: Range<usize>) -> io::Result<()> {
+        let pages = self.0.slice(pages);
+        // SAFETY: inside the mapping, and unused by the caller's promise.
+        Ok(unsafe { mm::madvise(pages.as_ptr().cast(), pages.len(), Advice::LinuxRemove) }?)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole of a mapping that `new` made, and no region outlives it.
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+/// Fills `into` from `address` in the private memory of process `pid`.
+pub(crate) fn read_process(pid: u32, address: u64, into: Region) -> io::Result<()> {
+    let local = libc::iovec { iov_base: into.as_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    // SAFETY: the kernel checks the remote range, and writes only `into` (invariant R).
+    match unsafe { libc::process_vm_readv(pid as _, &local, 1, &remote, 1, 0) } {
+        ..0 => Err(io::Error::last_os_error()),
+        read if read as usize == into.len() => Ok(()),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}

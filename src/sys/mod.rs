@@ -1,0 +1,6 @@
+//! Linux calls, and the primitives that the model checker replaces.
+
+pub(crate) mod cpu;
+pub(crate) mod doorbell;
+pub(crate) mod memory;
+pub(crate) mod sync;

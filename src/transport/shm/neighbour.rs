@@ -1,0 +1,144 @@
+//! Another rank on this host: its memory, and the way to send it frames.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::bell::Published;
+use super::inbox::{Inbox, Producer};
+use super::{Card, ring};
+use crate::buffer::pool::Pool;
+use crate::error::{Error, ErrorKind, Result};
+use crate::region::Region;
+use crate::sys::doorbell::Button;
+use crate::sys::memory::{self, Mapping};
+use crate::wire::{Head, MAX_PAYLOAD};
+
+pub(crate) struct Neighbour {
+    pub world_rank: usize,
+    pub(super) inbox: Inbox,
+    pub(super) button: Button,
+    pub(super) outbox: Mutex<Outbox>,
+    segment: Region,
+    /// The process whose private memory we may read, if we may.
+    readable: Option<u32>,
+    /// Keeps `inbox` and `segment` valid. A rank in our own process needs none.
+    _mapping: Option<Mapping>,
+}
+
+pub(super) struct Outbox {
+    producer: Producer,
+    /// Frames that found the ring full, oldest first.
+    backlog: VecDeque<(Head, Box<[u8]>)>,
+    /// Whether anybody is left to read frames.
+    pub is_open: bool,
+}
+
+impl Neighbour {
+    /// `position` is ours among the `count` ranks of the host.
+    pub(super) fn new(
+        world_rank: usize,
+        card: Card,
+        (position, count): (usize, usize),
+        single_copy: bool,
+    ) -> Result<Self> {
+        let pool = Pool::get()?;
+        let failed =
+            |error| Error::io(&format!("map the shared memory of rank {world_rank}"), error);
+        let is_here = memory::is_same_file(&card.segment, pool.file()).map_err(failed)?;
+        let mapping =
+            (!is_here).then(|| Mapping::new(&card.segment)).transpose().map_err(failed)?;
+        let segment = mapping.as_ref().map_or(pool.whole(), Mapping::whole);
+        // SAFETY: the mapping is kept beside the inbox, and the pool is never unmapped.
+        let inbox = unsafe { Inbox::find(segment, card.inbox, count) }.ok_or_else(|| {
+            Error::new(ErrorKind::Protocol, format!("rank {world_rank} has no valid inbox"))
+        })?;
+        // SAFETY: each rank of the host has its own position, and meets this neighbour once.
+        let producer = unsafe { inbox.rings[position].producer() };
+        let readable = (single_copy && can_read(card.pid, inbox)).then_some(card.pid);
+        let outbox = Mutex::new(Outbox { producer, backlog: VecDeque::new(), is_open: true });
+        let button = Button(card.doorbell);
+        Ok(Self { world_rank, inbox, button, outbox, segment, readable, _mapping: mapping })
+    }
+
+    /// The `len` bytes at `offset` in the neighbour's segment, if there are such.
+    #[inline]
+    pub fn memory(&self, offset: u64, len: usize) -> Option<Region> {
+        self.segment.get(offset as usize..(offset as usize).checked_add(len)?)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.readable.is_some()
+    }
+
+    /// Copies from the neighbour's private memory. False if the system refuses.
+    pub fn read_private(&self, address: u64, into: Region) -> bool {
+        self.readable.is_some_and(|pid| memory::read_process(pid, address, into).is_ok())
+    }
+
+    /// Wakes the neighbour if it sleeps.
+    #[inline(always)]
+    pub fn notify(&self, published: Published) {
+        if self.inbox.header.bell.needs_ringing(published) {
+            self.button.press();
+        }
+    }
+}
+
+/// Yama, seccomp and pid namespaces can each rule out `process_vm_readv`, so try it.
+fn can_read(pid: u32, inbox: Inbox) -> bool {
+    let address = inbox.header.own_address.load(Relaxed);
+    let mut found = [0u64];
+    // SAFETY: the region is used only in this call, while `found` is left alone.
+    let into = unsafe { Region::new(&raw mut found[..]) };
+    memory::read_process(pid, address, into).is_ok() && found == [address]
+}
+
+impl Outbox {
+    /// False if the frame went to the backlog.
+    #[inline(always)]
+    pub fn send(&mut self, head: Head, payload: &[u8]) -> bool {
+        let sent = self.backlog.is_empty() && push(&mut self.producer, &head, payload);
+        if !sent {
+            self.backlog.push_back((head, payload.into()));
+        }
+        sent
+    }
+
+    /// Moves frames from the backlog to the ring. True if any moved.
+    pub fn flush(&mut self) -> bool {
+        let before = self.backlog.len();
+        while self
+            .backlog
+            .front()
+            .is_some_and(|(head, payload)| push(&mut self.producer, head, payload))
+        {
+            self.backlog.pop_front();
+        }
+        self.backlog.len() < before
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
+    pub fn has_room(&mut self) -> bool {
+        self.is_flushed() && self.producer.has_room(MAX_PAYLOAD)
+    }
+
+    pub fn close(&mut self) {
+        self.is_open = false;
+        self.backlog = VecDeque::new();
+    }
+}
+
+/// A record's front holds all of a frame if it can, and else the head. A head that is too long for
+/// it has no payload, and goes in the back.
+#[inline(always)]
+fn push(producer: &mut Producer, head: &Head, payload: &[u8]) -> bool {
+    match head.as_bytes() {
+        head if head.len() + payload.len() <= ring::FRONT => producer.push([head, payload], &[]),
+        head if head.len() <= ring::FRONT => producer.push([head, &[]], payload),
+        head => producer.push([&[], &[]], head),
+    }
+}

@@ -1,0 +1,124 @@
+//! Joining a job, and leaving it.
+
+mod builder;
+mod join;
+mod local;
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use builder::{Builder, init};
+pub use local::{BoxError, local};
+
+use crate::actor::{Actor, Closure, Endpoint, Stage};
+use crate::comm::{Communicator, Request};
+use crate::launch::tether;
+
+/// How long a dropped `World` waits for its sends.
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+
+/// This rank's membership of its job. It derefs to the [`Communicator`] of all the job's ranks.
+///
+/// End with [`finalize`](Self::finalize). A `World` that is merely dropped gives its sends two
+/// seconds, fails its other operations and says goodbye, without waiting for the other ranks.
+pub struct World {
+    comm: Communicator,
+    /// Where the ranks meet in `finalize`, whatever has become of `comm`.
+    farewell: Communicator,
+    /// `None` once this rank has left.
+    remains: Option<Arc<Remains>>,
+    is_whole_process: bool,
+}
+
+/// What ranks that have left still had. The other ranks on the host may be using that memory, so it
+/// is kept until they have all left too, or else for the life of the process.
+type Remains = Mutex<Vec<Arc<Actor>>>;
+
+impl World {
+    /// Leaves the job, once every rank that is still alive has called this.
+    ///
+    /// Collectives and sends run to their end first, and receives without a message are withdrawn.
+    /// Later calls on this job's communicators fail.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// let world = unisono::init().await?;
+    /// world.finalize().await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// The first failure of an operation whose request was dropped, unless this rank has seen a
+    /// failure of that kind on that communicator.
+    ///
+    /// # Dropping
+    /// It goes on for as long as the process lives.
+    pub fn finalize(mut self) -> Request<()> {
+        let actors = self
+            .endpoint()
+            .routes
+            .close_all(Closure::Finalizing, Some(self.farewell.actor.context));
+        Request::on_thread("unisono-finalize", move || {
+            self.endpoint().wait_for(&actors, Stage::Closed, None);
+            self.meet_the_living();
+            self.leave(self.endpoint().config.peer_timeout);
+            let unobserved = self.endpoint().unobserved.first();
+            unobserved.map_or(Ok(()), |error| Err(self.comm.refuse("finalize", error)))
+        })
+    }
+
+    fn endpoint(&self) -> &Endpoint {
+        &self.comm.actor.endpoint
+    }
+
+    /// Returns once every rank has got here, left or died.
+    fn meet_the_living(&self) {
+        if self.farewell.barrier().wait().is_err() {
+            let ranks = 0..self.size();
+            let greetings: Vec<_> =
+                ranks.map(|rank| self.farewell.sendrecv::<u8>(&[], rank, rank, 0)).collect();
+            greetings.into_iter().for_each(|greeting| drop(greeting.wait()));
+        }
+    }
+
+    fn leave(&mut self, patience: Duration) {
+        if let Some(remains) = self.remains.take() {
+            let actors = self.endpoint().stop(Instant::now() + patience);
+            remains.lock().unwrap().extend(actors.into_iter().chain([self.comm.actor.clone()]));
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if self.remains.is_none() {
+            return;
+        }
+        if self.is_whole_process {
+            tether::leave();
+        }
+        let actors = self.endpoint().routes.close_all(Closure::Finalizing, None);
+        self.endpoint().wait_for(&actors, Stage::Sent, Some(Instant::now() + FLUSH_LIMIT));
+        self.leave(FLUSH_LIMIT);
+    }
+}
+
+impl Deref for World {
+    type Target = Communicator;
+
+    #[inline]
+    fn deref(&self) -> &Communicator {
+        &self.comm
+    }
+}
+
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("World")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}
