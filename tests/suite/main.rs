@@ -2,3 +2,6 @@
 
 #[cfg(feature = "cli")]
 mod launcher;
+
+mod collectives;
+mod job;
