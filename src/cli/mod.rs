@@ -1,5 +1,6 @@
 //! The `unisono` command. It lives in the library because it shares the launcher with self-launch.
 
+mod check;
 mod flags;
 
 use std::ffi::OsString;
@@ -7,13 +8,13 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::launch::job::Program;
 use crate::launch::{agent, supervisor};
 use flags::Flags;
 
 /// The status of a job that never started, which is also clap's for a bad flag.
-const REFUSED: u8 = 2;
+const REFUSED: i32 = 2;
 
 /// Starts and watches over the ranks of a unisono program.
 #[derive(Parser)]
@@ -27,6 +28,11 @@ enum Command {
         #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Verifies a collective, and measures the links between the hosts
+    Check(Flags),
+    /// What `check` runs as its ranks
+    #[command(hide = true)]
+    CheckRank,
     /// What `run` starts on other hosts
     #[command(hide = true)]
     Agent,
@@ -36,13 +42,11 @@ enum Command {
 #[doc(hidden)]
 pub fn command_line() -> ExitCode {
     let arguments = flags::respell(std::env::args_os().collect());
-    match execute(Command::parse_from(arguments)) {
-        Ok(status) => ExitCode::from(status as u8),
-        Err(error) => {
-            eprintln!("unisono: {error}");
-            ExitCode::from(REFUSED)
-        }
-    }
+    let status = execute(Command::parse_from(arguments)).unwrap_or_else(|error| {
+        eprintln!("unisono: {error}");
+        REFUSED
+    });
+    ExitCode::from(status as u8)
 }
 
 fn execute(command: Command) -> Result<i32> {
@@ -51,6 +55,15 @@ fn execute(command: Command) -> Result<i32> {
             let program = Program::Named(command.remove(0));
             supervisor::run(&flags.into_job(program, command)?)
         }
+        Command::Check(flags) => {
+            supervisor::run(&flags.into_job(Program::Own, vec!["check-rank".into()])?)
+        }
+        Command::CheckRank => Ok(check::take_part().map_or_else(failed_check, |()| 0)),
         Command::Agent => agent::serve().map(|()| 0),
     }
+}
+
+fn failed_check(error: Error) -> i32 {
+    eprintln!("unisono: the check failed: {error}");
+    1
 }

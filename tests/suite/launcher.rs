@@ -1,5 +1,7 @@
 //! The `unisono` command, run as a user runs it.
 
+mod check;
 mod local;
+mod ranks;
 mod remote;
 mod rig;

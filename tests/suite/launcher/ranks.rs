@@ -1,0 +1,146 @@
+//! Ranks that call `init`, and so hold a tether. They are this binary, running [`rank`].
+
+use std::process::{Command, exit};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use unisono::World;
+use unisono::op::Sum;
+
+use super::check::TWO_HOSTS;
+use super::rig::{Rig, UNISONO};
+
+const RANK: [&str; 5] = ["--exact", "launcher::ranks::rank", "--ignored", "--nocapture", "--quiet"];
+const PLACEMENTS: [&str; 3] = ["-n 3", "-n 3 --transport quic", TWO_HOSTS];
+
+#[test]
+#[ignore = "a rank of the other tests"]
+fn rank() -> unisono::Result<()> {
+    let scene = env::var("SCENE").unwrap_or("sum".into());
+    if scene == "absent" && env::var("UNISONO_RANK").unwrap() == "1" {
+        exit(0);
+    }
+    let world = unisono::init().wait()?;
+    let sum = world.iallreduce(world.rank(), Sum).wait()?;
+    assert_eq!(sum, world.size() * (world.size() - 1) / 2);
+    match (&scene[..], world.rank()) {
+        ("slow error", 1) => {
+            drop(world);
+            // Well past the time that ranks get merely to finish printing.
+            thread::sleep(Duration::from_secs(1));
+            eprintln!("the real cause");
+            exit(3);
+        }
+        ("stuck", 1) => idle(),
+        ("stuck", _) => {
+            let barrier = world.barrier();
+            println!("{}", std::process::id());
+            barrier.wait()?;
+        }
+        _ => {}
+    }
+    finish(world)
+}
+
+fn finish(world: World) -> unisono::Result<()> {
+    world.barrier().wait()?;
+    println!("rank {} is done", world.rank());
+    world.finalize().wait()
+}
+
+fn idle() {
+    println!("{}", std::process::id());
+    thread::sleep(Duration::from_secs(300));
+}
+
+/// `words` may end in a wrapper.
+fn job(rig: &Rig, scene: &str, words: &str) -> Command {
+    let mut command = rig.unisono(&format!("run -x SCENE {words}"));
+    command.arg(env::current_exe().unwrap()).args(RANK).env("SCENE", scene);
+    command
+}
+
+fn done(out: &str) -> usize {
+    out.matches(" is done").count()
+}
+
+#[test]
+fn a_job_of_128_ranks_runs_under_the_usual_descriptor_limit() {
+    let rig = Rig::new();
+    let mut command = rig.command("sh");
+    command.args(["-c", r#"ulimit -Sn 1024; exec "$@""#, "sh", UNISONO, "run", "-n", "128"]);
+    let ended = rig.run(command.arg(env::current_exe().unwrap()).args(RANK));
+    assert_eq!((ended.status, done(&ended.out)), (Some(0), 128), "{}", ended.err);
+}
+
+#[test]
+fn a_program_launches_itself() {
+    let rig = Rig::new();
+    let launch = |scene| {
+        let mut command = rig.command(env::current_exe().unwrap());
+        rig.run(command.args(RANK).env("UNISONO_RANKS", "3").env("SCENE", scene))
+    };
+    let ended = launch("sum");
+    assert_eq!((ended.status, done(&ended.out)), (Some(0), 3), "{}", ended.err);
+    launch("slow error").failed(3, "rank 1 exited with status 3");
+}
+
+#[test]
+fn the_rank_that_left_first_is_named_though_it_exits_last() {
+    let rig = Rig::new();
+    for placement in PLACEMENTS {
+        let ended = rig.run(&mut job(&rig, "slow error", placement));
+        ended.failed(3, "unisono: rank 1 ");
+        assert!(ended.err.contains("the real cause"), "{}", ended.err);
+    }
+}
+
+#[test]
+fn a_killed_rank_is_named_rather_than_those_that_miss_it() {
+    let rig = Rig::new();
+    let job = rig.start(&mut job(&rig, "stuck", "-n 3"));
+    let pids = rig.pids(3);
+    let is_rank_2 = |pid: &&Pid| {
+        let variables = fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap();
+        variables.split(|&byte| byte == 0).any(|variable| variable == b"UNISONO_RANK=2")
+    };
+    kill_process(*pids.iter().find(is_rank_2).unwrap(), Signal::KILL).unwrap();
+    job.wait().failed(137, "rank 2 was killed by signal 9");
+    rig.until_gone(&pids);
+}
+
+#[test]
+fn nobody_waits_for_a_rank_that_has_exited() {
+    let rig = Rig::new();
+    for flags in ["-n 3", "-n 3 --on-failure continue", TWO_HOSTS] {
+        let ended = rig.run(&mut job(&rig, "absent", flags));
+        ended.failed(1, "exited with status 0 before all ranks had met");
+    }
+}
+
+#[test]
+fn ranks_in_a_session_of_their_own_still_die_with_the_launcher() {
+    for placement in ["-n 3", TWO_HOSTS] {
+        let rig = Rig::new();
+        let job = rig.start(&mut job(&rig, "stuck", &format!("{placement} setsid --fork --wait")));
+        let pids = rig.pids(3);
+        job.signal(Signal::KILL);
+        rig.until_gone(&pids);
+    }
+}
+
+#[test]
+fn a_signal_asks_every_rank_and_the_job_runs_on() {
+    for (placement, signal) in [("-n 3", Signal::USR1), (TWO_HOSTS, Signal::QUIT)] {
+        let rig = Rig::new();
+        let job = rig.start(&mut job(&rig, "stuck", placement));
+        rig.pids(3);
+        job.press(signal);
+        let findings =
+            rig.until("all have answered", || Some(rig.read("err")).filter(|err| !err.is_empty()));
+        assert!((0..3).all(|rank| findings.contains(&format!("\n  rank {rank}"))), "{findings}");
+        job.signal(Signal::TERM);
+        job.wait().failed(143, "SIGTERM");
+    }
+}
