@@ -50,15 +50,15 @@ async fn rank() -> unisono::Result<()> {
     world.finalize().await
 }
 
-/// The variables that a job's ranks share.
-struct Job {
+/// A job with no launcher: the variables that its ranks share.
+struct ManualJob {
     size: usize,
     rank_variable: &'static str,
     variables: Vec<(&'static str, String)>,
     home: TempDir,
 }
 
-impl Job {
+impl ManualJob {
     fn new(rank_variable: &'static str, size_variable: &'static str, size: usize) -> Self {
         let home = tempfile::tempdir().unwrap();
         Self { size, rank_variable, variables: Vec::new(), home }.with(size_variable, size)
@@ -119,7 +119,8 @@ struct Rank {
 impl Rank {
     fn is_right(&mut self) {
         if !(&mut self.output).lines().any(|line| line.unwrap().contains(&self.verdict)) {
-            panic!("no \"{}\": {}", self.verdict, self.end().1);
+            let (_, errors) = self.end();
+            panic!("no \"{}\": {errors}", self.verdict);
         }
     }
 
@@ -207,7 +208,7 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 #[test]
 fn ranks_start_in_any_order() {
     let port = Port::new();
-    let job = Job::plain(3, &port).with("UNISONO_VIRTUAL_HOSTS", 2);
+    let job = ManualJob::plain(3, &port).with("UNISONO_VIRTUAL_HOSTS", 2);
     for order in [[0, 1, 2], [2, 0, 1], [2, 1, 0]] {
         let start = |rank| {
             std::thread::sleep(Duration::from_millis(50));
@@ -220,7 +221,7 @@ fn ranks_start_in_any_order() {
 #[test]
 fn ranks_meet_over_ipv6() {
     match Port::on("[::1]:0") {
-        Ok(port) => Job::plain(3, &port).with("UNISONO_TRANSPORT", "quic").run(),
+        Ok(port) => ManualJob::plain(3, &port).with("UNISONO_TRANSPORT", "quic").run(),
         Err(error) => eprintln!("skipped, as this machine has no IPv6 loopback: {error}"),
     }
 }
@@ -228,7 +229,7 @@ fn ranks_meet_over_ipv6() {
 #[test]
 fn the_index_of_a_kubernetes_job_is_the_rank() {
     let port = Port::new();
-    let job = Job::new("JOB_COMPLETION_INDEX", "UNISONO_SIZE", 3)
+    let job = ManualJob::new("JOB_COMPLETION_INDEX", "UNISONO_SIZE", 3)
         .with("UNISONO_COORDINATOR", format!("localhost:{}", port.address.port()))
         .with("UNISONO_SECRET", "5e".repeat(32) + "\n");
     job.run();
@@ -238,8 +239,8 @@ fn the_index_of_a_kubernetes_job_is_the_rank() {
 #[test]
 fn two_torchrun_jobs_of_one_user_keep_apart() {
     let ports = [Port::new(), Port::new()];
-    let first = Job::torchrun(2, &ports[0]);
-    let second = Job::torchrun(3, &ports[1]).with("HOME", first.home.path().display());
+    let first = ManualJob::torchrun(2, &ports[0]);
+    let second = ManualJob::torchrun(3, &ports[1]).with("HOME", first.home.path().display());
     // Both coordinators are waiting before either job is whole.
     let early = [first.start(0), second.start(0), second.start(1)];
     early[..2].iter().for_each(await_unix_listener);
@@ -257,8 +258,9 @@ fn a_job_on_one_host_opens_no_outside_socket() {
     let loopback = format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 1]));
     for (virtual_hosts, expected) in [(1, HashSet::new()), (2, HashSet::from([loopback]))] {
         let port = Port::new();
-        let job =
-            Job::torchrun(2, &port).with("UNISONO_VIRTUAL_HOSTS", virtual_hosts).with(HOLD, 1);
+        let job = ManualJob::torchrun(2, &port)
+            .with("UNISONO_VIRTUAL_HOSTS", virtual_hosts)
+            .with(HOLD, 1);
         let coordinator = job.start(0);
         await_unix_listener(&coordinator);
         assert_eq!(coordinator.addresses(), HashSet::new());
@@ -274,7 +276,7 @@ fn a_job_on_one_host_opens_no_outside_socket() {
 #[test]
 fn a_wrong_secret_and_garbage_leave_the_job_alone() {
     let port = Port::new();
-    let job = Job::plain(2, &port);
+    let job = ManualJob::plain(2, &port);
     let coordinator = job.start(0);
     let (_silent, mut noisy) = (port.connect(), port.connect());
     noisy.write_all(&[0xff; 1000]).unwrap();
@@ -286,7 +288,7 @@ fn a_wrong_secret_and_garbage_leave_the_job_alone() {
 #[test]
 fn another_wire_version_is_refused() {
     let port = Port::new();
-    let job = Job::plain(2, &port);
+    let job = ManualJob::plain(2, &port);
     let coordinator = job.start(0);
 
     // The coordinator's own greeting, as version 999 would send it.
@@ -311,7 +313,7 @@ fn another_wire_version_is_refused() {
 #[test]
 fn the_timeout_names_who_never_came() {
     let port = Port::new();
-    let job = Job::plain(4, &port).with("UNISONO_STARTUP_TIMEOUT", "100ms");
+    let job = ManualJob::plain(4, &port).with("UNISONO_STARTUP_TIMEOUT", "100ms");
     job.start(0).fails_with("within 100ms (UNISONO_STARTUP_TIMEOUT): ranks 1-3 never came");
     job.start(2).fails_with("rank 0 never came");
 }
@@ -319,7 +321,7 @@ fn the_timeout_names_who_never_came() {
 #[test]
 fn a_rank_with_another_size_fails_the_job() {
     let port = Port::new();
-    let job = Job::plain(2, &port);
+    let job = ManualJob::plain(2, &port);
     for rank in [job.start(0), job.start_with(1, &[("UNISONO_SIZE", "3")])] {
         rank.fails_with("rank 1 expects 3 ranks, but rank 0 expects 2");
     }

@@ -3,5 +3,6 @@
 #[cfg(feature = "cli")]
 mod launcher;
 
+mod bootstrap;
 mod collectives;
 mod job;
