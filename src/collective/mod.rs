@@ -3,6 +3,7 @@
 mod algorithm;
 mod call;
 pub mod cost;
+mod hierarchical;
 pub(crate) mod host;
 mod message;
 pub(crate) mod model;
@@ -40,6 +41,11 @@ pub(crate) async fn run(
         Some(forced) if select::cost(forced, call.kind, &shape).is_some() => forced,
         _ if hosts.count() == 1 && host::handles(call) => {
             return host::run(host, call, forced).await;
+        }
+        _ if hierarchical::applies(call, hosts, link.size()) => {
+            return hierarchical::run(link, host, hosts, call)
+                .await
+                .map(|()| Algorithm::Hierarchical);
         }
         _ => select::cheapest(call.kind, &shape, Network::joining(link.size(), hosts.count())).0,
     };

@@ -59,6 +59,11 @@ impl Partition {
         }
     }
 
+    /// The length of `block`.
+    pub fn bytes(&self, block: usize) -> usize {
+        self.start(block + 1) - self.start(block)
+    }
+
     pub fn block(&self, vector: Region, block: usize) -> Region {
         self.span(vector, block..block + 1)
     }

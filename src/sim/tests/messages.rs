@@ -59,7 +59,7 @@ fn a_thousand_ranks() {
 }
 
 #[test]
-#[ignore = "takes a minute in a release build"]
+#[ignore = "takes minutes"]
 fn a_thousand_ranks_at_every_length() {
     for (kind, algorithm) in message_algorithms() {
         for ranks in [1023, 1024, 1031] {

@@ -3,6 +3,7 @@
 mod case;
 mod costs;
 mod failures;
+mod hosts;
 mod messages;
 mod neighbors;
 
