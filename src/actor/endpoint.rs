@@ -102,6 +102,10 @@ impl Endpoint {
         &self.peers[world_rank]
     }
 
+    pub(super) fn world_size(&self) -> usize {
+        self.peers.len()
+    }
+
     /// A frame for another host waits for [`flush`](Self::flush).
     #[inline(always)]
     pub(super) fn send(&self, world_rank: usize, frame: &Frame, payload: &[u8]) {
@@ -159,8 +163,15 @@ impl Endpoint {
         }
         if let Some(quic) = &self.quic {
             quic.say_goodbye();
-            quic.flush();
         }
+        self.flush_until(deadline);
+        self.halt();
+        actors
+    }
+
+    /// Blocks until all that was sent has got out, or until the deadline.
+    pub(super) fn flush_until(&self, deadline: Instant) {
+        self.flush();
         while !(self.shm.is_flushed() && self.quic.as_ref().is_none_or(Quic::is_flushed))
             && Instant::now() < deadline
         {
@@ -168,8 +179,6 @@ impl Endpoint {
                 std::thread::sleep(Duration::from_micros(100));
             }
         }
-        self.halt();
-        actors
     }
 
     fn halt(&self) {

@@ -6,7 +6,7 @@ use super::baton::Held;
 use super::command::Departure;
 use super::routes::Route;
 use super::stall::Probe;
-use super::{Actor, Endpoint, Stage, Turn};
+use super::{Abort, Actor, Endpoint, Stage, Turn};
 use crate::error::{Error, ErrorKind};
 use crate::transport::Sink;
 use crate::transport::shm::Receivers;
@@ -174,6 +174,10 @@ impl Sink for Router<'_> {
             }
             Body::Credit(_) => {}
             Body::Goodbye => self.depart(peer, Departure::Left),
+            Body::Service(ServiceId::ABORT) => match payload.try_into().map(i32::from_le_bytes) {
+                Ok(code) => self.endpoint.obey(Abort { world_rank: peer, code }),
+                Err(_) => self.reject(peer, "it sent a malformed abort"),
+            },
             _ => self.forward(peer, frame, payload),
         }
     }

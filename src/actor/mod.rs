@@ -3,6 +3,7 @@
 //! An actor has no thread. A turn of its loop runs on whichever thread holds its baton: a caller
 //! that posts or waits, a thread that delivers a frame, or else a progress thread.
 
+mod abort;
 mod baton;
 mod closing;
 mod collectives;
@@ -30,6 +31,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use abort::Abort;
 use baton::{Baton, Held};
 pub(crate) use closing::Stage;
 pub(crate) use collectives::{Job, Work};

@@ -117,7 +117,9 @@ impl Routes {
 
     /// Closes every actor, present and future, but the one for `spared`. Returns the present ones.
     pub fn close_all(&self, closure: Closure, spared: Option<Context>) -> Vec<Arc<Actor>> {
-        self.0.lock().unwrap().closure = Some(closure);
+        let mut table = self.0.lock().unwrap();
+        table.closure = table.closure.max(Some(closure));
+        drop(table);
         let mut actors = self.all();
         actors.retain(|actor| Some(actor.context) != spared);
         for actor in &actors {

@@ -7,6 +7,7 @@ mod compound;
 mod derive;
 mod messages;
 mod probe;
+mod recovery;
 mod reductions;
 mod request;
 mod start;

@@ -47,9 +47,10 @@ pub(crate) fn leave() {
     reach(Milestone::Leaving);
 }
 
-/// Has the launcher end the whole job, this rank included, with status `code`.
-pub(crate) fn abort(code: i32) {
+/// Has the launcher end the whole job, this rank included, with status `code`. False if there is none.
+pub(crate) fn abort(code: i32) -> bool {
     reach(Milestone::Abort(code));
+    LINE.is_some()
 }
 
 /// Hands finished operations to the launcher's timeline. Blocks while the launcher is behind.

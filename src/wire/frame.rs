@@ -101,6 +101,8 @@ impl ServiceId {
     pub const PROBE: Self = Self(1);
     pub const WINDOW: Self = Self(2);
     pub const AGREEMENT: Self = Self(3);
+    /// The job ends, with the status in the payload. The context means nothing.
+    pub const ABORT: Self = Self(4);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,10 @@ use std::thread;
 
 use super::join::{join, runtime};
 use super::{Builder, World};
+use crate::actor::Abort;
 use crate::bootstrap;
 use crate::comm::Request;
+use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Any error, so that `?` works on all kinds inside [`local`].
@@ -56,7 +58,7 @@ impl Builder {
         Rank: Future<Output = Result<T, BoxError>>,
     {
         let job = Request::on_thread("unisono-local", move || {
-            let config = self.config.with_environment()?;
+            let config = Config { ranks_are_threads: true, ..self.config.with_environment()? };
             let remains = Arc::default();
             let mut threads = Vec::new();
             for meeting in bootstrap::meet_in_process(ranks, &config)? {
@@ -74,6 +76,10 @@ impl Builder {
                 );
             }
             let ends: Vec<_> = threads.into_iter().map(thread::JoinHandle::join).collect();
+            let mut panics = ends.iter().filter_map(|end| end.as_ref().err());
+            if let Some(abort) = panics.find_map(|panic| panic.downcast_ref::<Abort>()) {
+                return Err(abort.error());
+            }
             Ok(ends
                 .into_iter()
                 .map(|end| end.unwrap_or_else(|panic| resume_unwind(panic)))

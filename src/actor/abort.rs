@@ -1,0 +1,54 @@
+//! Ending the whole job from one rank, where no launcher can be asked to.
+
+use std::time::{Duration, Instant};
+
+use super::{Closure, Command, Endpoint};
+use crate::error::{Error, ErrorKind};
+use crate::wire::{Body, Context, Frame, ServiceId};
+
+/// How long the news has to get out. A rank that misses it finds the others dead.
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+/// A rank's call to end the job.
+#[derive(Clone, Copy)]
+pub(crate) struct Abort {
+    pub world_rank: usize,
+    pub code: i32,
+}
+
+impl Abort {
+    pub fn error(self) -> Error {
+        let cause = format!("rank {} aborted the job with code {}", self.world_rank, self.code);
+        Error::new(ErrorKind::Revoked, cause)
+    }
+
+    /// A status has eight bits, and a failure must not be cut down to a success.
+    pub fn exit(self) -> ! {
+        let status = self.code & 0xff;
+        std::process::exit(if status == 0 && self.code != 0 { 1 } else { status })
+    }
+}
+
+impl Endpoint {
+    /// Tells every other rank to [`obey`](Self::obey).
+    pub fn spread(&self, abort: Abort) {
+        let frame = Frame { context: Context::WORLD, body: Body::Service(ServiceId::ABORT) };
+        for world_rank in (0..self.world_size()).filter(|&other| other != self.rank) {
+            self.send(world_rank, &frame, &abort.code.to_le_bytes());
+        }
+        self.flush_until(Instant::now() + FLUSH_LIMIT);
+    }
+
+    /// Ends this process, or this rank's operations if it shares the process with others.
+    #[cold]
+    pub fn obey(&self, abort: Abort) {
+        if !self.config.ranks_are_threads {
+            eprintln!("unisono: {}", abort.error());
+            abort.exit();
+        }
+        for actor in self.routes.all() {
+            actor.tell(Command::Poison(abort.error()));
+        }
+        self.routes.close_all(Closure::Stopped, None);
+    }
+}
