@@ -78,4 +78,34 @@ impl Bench<'_> {
         let check = |data: &M, inputs: Inputs| holds(data, |at| inputs.of(0, at));
         self.measure(M::zeroed(self.count), |data, inputs| inputs.fill(data), bcast, check).await
     }
+
+    pub async fn allgather<M: Memory>(&mut self) -> Figure {
+        let (world, count) = (self.world, self.count);
+        let allgather = async |(input, output): (M, M)| world.iallgather(input, output).await;
+        let check = |(_, output): &(M, M), inputs: Inputs| {
+            holds(output, |at| inputs.of(at / count, at % count))
+        };
+        self.measure(self.blocks(1, world.size()), fill_input, allgather, check).await
+    }
+
+    pub async fn alltoall<M: Memory>(&mut self) -> Figure {
+        let (world, count) = (self.world, self.count);
+        let alltoall = async |(input, output): (M, M)| world.ialltoall(input, output).await;
+        let check = |(_, output): &(M, M), inputs: Inputs| {
+            holds(output, |at| inputs.of(at / count, inputs.rank * count + at % count))
+        };
+        self.measure(self.blocks(world.size(), world.size()), fill_input, alltoall, check).await
+    }
+
+    pub async fn reduce_scatter<M: Memory>(&mut self) -> Figure {
+        let (world, count) = (self.world, self.count);
+        let counts = vec![count; world.size()];
+        let sum = async |(input, output): (M, M)| {
+            world.ireduce_scatter(input, output, &counts, Sum).await
+        };
+        let check = |(_, output): &(M, M), inputs: Inputs| {
+            holds(output, |at| inputs.summed(inputs.rank * count + at))
+        };
+        self.measure(self.blocks(world.size(), 1), fill_input, sum, check).await
+    }
 }

@@ -1,6 +1,7 @@
 //! The public handle, with a file for each family of calls.
 
 mod address;
+mod blocks;
 mod borrowed;
 mod broadcast;
 mod compound;
@@ -8,9 +9,11 @@ mod derive;
 mod messages;
 mod probe;
 mod recovery;
+mod reduce_scatter;
 mod reductions;
 mod request;
 mod start;
+mod steps;
 
 use std::fmt;
 use std::sync::Arc;
