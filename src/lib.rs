@@ -34,10 +34,12 @@ pub use buffer::{Buffer, Data, DataMut};
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
-pub use comm::{Any, Borrowed, Communicator, Message, Path, Request, Source, Status, Tag};
+pub use comm::{
+    Any, Borrowed, Cart, Communicator, Graph, Message, Parts, Path, Request, Source, Status, Tag,
+};
 pub use config::Transport;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use launch::OnFailure;
-pub use topology::Group;
+pub use topology::{Group, dims_create};
 pub use world::{BoxError, Builder, World, init, local};

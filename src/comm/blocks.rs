@@ -90,7 +90,8 @@ impl Communicator {
             Ok(async move |session: Session| {
                 let steps = Steps::new(&session, Kind::Scatter, root);
                 let len = steps.bcast_word(len).await?;
-                let call = |output| Call::new(Kind::Scatter, ElementType::of::<T>(), input, output);
+                let call =
+                    |output| Ok(Call::new(Kind::Scatter, ElementType::of::<T>(), input, output));
                 steps.fill(steps.room_for::<T>(&[len], |_| root)?, call).await
             })
         };

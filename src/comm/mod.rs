@@ -4,23 +4,32 @@ mod address;
 mod blocks;
 mod borrowed;
 mod broadcast;
+mod cart;
 mod compound;
 mod derive;
+mod graph;
 mod messages;
+mod neighbors;
+mod parts;
 mod probe;
 mod recovery;
 mod reduce_scatter;
 mod reductions;
 mod request;
+mod split;
 mod start;
 mod steps;
+pub(crate) mod varying;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use address::{Any, Source, Status, Tag};
 pub use borrowed::Borrowed;
+pub use cart::Cart;
 use derive::Family;
+pub use graph::Graph;
+pub use parts::Parts;
 pub use probe::Message;
 pub use request::Request;
 

@@ -2,11 +2,11 @@
 
 use crate::actor::Session;
 use crate::buffer::Buffer;
-use crate::collective::{Algorithm, Call};
+use crate::collective::{Algorithm, Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
-use crate::wire::Kind;
+use crate::wire::{Kind, Signature};
 
 /// The most bytes that a rank allocates for one collective on the word of its peers.
 const MAX_ANNOUNCED: usize = 64 << 30;
@@ -25,22 +25,78 @@ impl<'a> Steps<'a> {
         Self { session, kind, root }
     }
 
+    pub fn rank(self) -> usize {
+        self.session.peers().members.rank
+    }
+
+    pub fn size(self) -> usize {
+        self.session.peers().members.size()
+    }
+
+    pub fn root(self) -> usize {
+        self.root
+    }
+
     /// Runs the call that `describe` makes of `output`, and hands that back.
     pub async fn fill<T: Element>(
         self,
         mut output: Buffer<T>,
-        describe: impl FnOnce(Region) -> Call,
+        describe: impl FnOnce(Region) -> Result<Call>,
     ) -> Result<(Buffer<T>, Algorithm)> {
         // SAFETY: the buffer goes no further unless the call ends well.
         let region = unsafe { self.session.lend(&mut output) };
-        let call = Call { root: self.root, ..describe(region) };
+        let call = Call { root: self.root, ..describe(region)? };
         Ok((output, self.session.run(self.kind, &call).await?))
     }
 
     /// The root's `word`.
     pub async fn bcast_word(self, word: usize) -> Result<usize> {
-        let call = |word| Call::new(Kind::Bcast, ElementType::UNTYPED, word, word);
+        let call = |word| Ok(Call::new(Kind::Bcast, ElementType::UNTYPED, word, word));
         Ok(self.fill(Buffer::from(&[word][..]), call).await?.0[0])
+    }
+
+    /// The `len` words that a collective of `kind` makes of every rank's `words`.
+    pub async fn tell(self, kind: Kind, words: &[usize], len: usize) -> Result<Vec<usize>> {
+        self.tell_with(kind, words, len, None).await
+    }
+
+    /// Gives a word to each destination, and gets one from each source, or 0 from no neighbour.
+    pub async fn tell_neighbors(
+        self,
+        words: &[usize],
+        neighbors: &Neighbors,
+    ) -> Result<Vec<usize>> {
+        let counts = Box::new(Counts { neighbors: neighbors.clone(), ..Counts::default() });
+        self.tell_with(Kind::NeighborAlltoall, words, neighbors.sources.len(), Some(counts)).await
+    }
+
+    async fn tell_with(
+        self,
+        kind: Kind,
+        words: &[usize],
+        len: usize,
+        counts: Option<Box<Counts>>,
+    ) -> Result<Vec<usize>> {
+        // SAFETY: the copy itself goes no further.
+        let input = unsafe { self.session.lend(&mut Buffer::from(words)) };
+        let call =
+            |output| Ok(Call { counts, ..Call::new(kind, ElementType::UNTYPED, input, output) });
+        Ok(self.fill(Buffer::zeroed(len), call).await?.0.to_vec())
+    }
+
+    /// Checks that the ranks in `among` passed the same `words` as this one. `what` names them.
+    pub async fn check_same(
+        self,
+        what: &str,
+        words: &[usize],
+        among: impl IntoIterator<Item = usize>,
+    ) -> Result<()> {
+        let ours = Signature::digest(words) as usize;
+        let digests = self.tell(Kind::Allgather, &[ours], self.size()).await?;
+        among.into_iter().find(|&rank| digests[rank] != ours).map_or(Ok(()), |other| {
+            let cause = format!("ranks {} and {other} passed different {what}", self.rank());
+            Err(Error::new(ErrorKind::Mismatch, cause).blaming(other))
+        })
     }
 
     /// Room for blocks of `counts` elements. `sender` tells which rank announced each.

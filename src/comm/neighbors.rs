@@ -1,0 +1,266 @@
+//! The collectives among neighbours, which grids and graphs share.
+
+use super::blocks::{block_length, holds_blocks, holds_counts};
+use super::steps::Steps;
+use super::varying::{Input, Varying};
+use super::{Communicator, Parts, Request};
+use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::collective::{Call, Counts, Neighbors};
+use crate::element::{Element, ElementType};
+use crate::error::{Error, Result};
+use crate::wire::Kind;
+
+/// A communicator, and this rank's edges in it.
+#[derive(Clone, Debug)]
+pub(super) struct Neighborhood {
+    pub comm: Communicator,
+    pub neighbors: Neighbors,
+}
+
+impl Neighborhood {
+    /// The plain form of a call with equal blocks.
+    pub fn copy<T: Element>(
+        &self,
+        operation: &'static str,
+        kind: Kind,
+        data: &[T],
+    ) -> Request<Buffer<T>> {
+        let (sources, destinations) =
+            (self.neighbors.sources.len(), self.neighbors.destinations.len());
+        let blocks = if kind == Kind::NeighborAllgather { 1 } else { destinations };
+        if blocks == 0 && sources > 0 {
+            let cause = "a rank without destinations cannot tell the length of a block: \
+                         use ineighbor_alltoall or neighbor_alltoallv";
+            let refuse = |(): &mut ()| Err(Error::invalid(cause));
+            return self.comm.start_call(operation, (), refuse, |()| Buffer::default());
+        }
+        let output = Buffer::zeroed(sources * data.len().checked_div(blocks).unwrap_or(0));
+        self.lend(operation, kind, (Buffer::from(data), output), |(_, output)| output)
+    }
+
+    /// A call with equal blocks.
+    pub fn lend<I: Data, O: DataMut<Element = I::Element>, T>(
+        &self,
+        operation: &'static str,
+        kind: Kind,
+        both: (I, O),
+        finish: impl FnOnce((I, O)) -> T + Send + 'static,
+    ) -> Request<T> {
+        let describe = |(input, output): &mut (I, O)| {
+            self.check_blocks(kind, input.elements().len(), output.elements().len())?;
+            // SAFETY: `start_call` keeps the buffers in place and untouched.
+            let (input, output) = unsafe { (region_of(input), region_of_mut(output)) };
+            let counts =
+                Some(Box::new(Counts { neighbors: self.neighbors.clone(), ..Counts::default() }));
+            Ok(Call { counts, ..Call::new(kind, ElementType::of::<I::Element>(), input, output) })
+        };
+        self.comm.start_call(operation, both, describe, finish)
+    }
+
+    fn check_blocks(&self, kind: Kind, input: usize, output: usize) -> Result<()> {
+        let sources = self.neighbors.sources.len();
+        let block = match (kind, self.neighbors.destinations.len()) {
+            (Kind::NeighborAllgather, _) => input,
+            (_, 0) if input == 0 => output.checked_div(sources).unwrap_or(0),
+            (_, destinations) => block_length(input, destinations)?,
+        };
+        holds_blocks("output", output, sources, block)
+    }
+
+    /// A call whose blocks have the lengths `send`.
+    pub fn vary<I: Data, T>(
+        &self,
+        operation: &'static str,
+        input: I,
+        send: &[usize],
+        finish: impl FnOnce(I, Parts<I::Element>) -> Result<T> + Send + 'static,
+    ) -> Request<T> {
+        let (neighbors, send) = (self.neighbors.clone(), send.to_vec());
+        let checked =
+            holds_counts("input", input.elements().len(), neighbors.destinations.len(), &send);
+        let script = async |steps: Steps<'_>, input: Input| {
+            let recv = steps.tell_neighbors(&send, &neighbors).await?;
+            let sources = neighbors.sources.clone();
+            let sender = |block: usize| sources[block].unwrap_or(steps.rank());
+            input
+                .exchange(steps, Kind::NeighborAlltoallv, Counts { send, recv, neighbors }, sender)
+                .await
+        };
+        let call = Varying(operation, Kind::NeighborAlltoallv, 0);
+        self.comm.start_varying(call, input, checked.map(|()| script), finish)
+    }
+}
+
+/// Gives the public calls to a type with a field `neighborhood`. `$ring` is the line with which
+/// their examples make one.
+macro_rules! neighbor_collectives {
+    ($topology:ty, $ring:literal) => {
+        const _: () = {
+            use crate::comm::varying::both;
+            use crate::{Buffer, Data, DataMut, Element, Parts};
+
+            impl $topology {
+                /// Sends `data` to every destination, and gives a block from each source. All ranks'
+                /// must be as long. A block from no neighbour is zeros.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// assert_eq!(ring.neighbor_allgather(&[rank]).await?, [below, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                ///
+                /// # Dropping
+                /// It runs to its end.
+                pub fn neighbor_allgather<T: Element>(&self, data: &[T]) -> Request<Buffer<T>> {
+                    self.neighborhood.copy("neighbor_allgather", Kind::NeighborAllgather, data)
+                }
+
+                /// As [`neighbor_allgather`](Self::neighbor_allgather), but lends `input` and
+                /// `output` and hands them back.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// let (_, ranks) = ring.ineighbor_allgather(rank, [0; 2]).await?;
+                /// assert_eq!(ranks, [below, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                ///
+                /// # Dropping
+                /// It runs to its end, and then its buffers are dropped.
+                pub fn ineighbor_allgather<I: Data, O: DataMut<Element = I::Element>>(
+                    &self,
+                    input: I,
+                    output: O,
+                ) -> Request<(I, O)> {
+                    let (name, kind) = ("ineighbor_allgather", Kind::NeighborAllgather);
+                    self.neighborhood.lend(name, kind, (input, output), |both| both)
+                }
+
+                /// Cuts `data` into a block for each destination, and gives a block from each source.
+                /// All blocks must be as long. A block from no neighbour is zeros.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// let halos = ring.neighbor_alltoall(&[rank, rank, rank, rank]).await?;
+                /// assert_eq!(halos, [below, below, above, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                /// Also on a rank with sources but no destinations, which cannot tell the length of a
+                /// block: the other two forms serve it.
+                ///
+                /// # Dropping
+                /// It runs to its end.
+                pub fn neighbor_alltoall<T: Element>(&self, data: &[T]) -> Request<Buffer<T>> {
+                    self.neighborhood.copy("neighbor_alltoall", Kind::NeighborAlltoall, data)
+                }
+
+                /// As [`neighbor_alltoall`](Self::neighbor_alltoall), but lends `input` and `output`
+                /// and hands them back.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// let (_, halos) = ring.ineighbor_alltoall([rank; 2], [0; 2]).await?;
+                /// assert_eq!(halos, [below, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                ///
+                /// # Dropping
+                /// It runs to its end, and then its buffers are dropped.
+                pub fn ineighbor_alltoall<I: Data, O: DataMut<Element = I::Element>>(
+                    &self,
+                    input: I,
+                    output: O,
+                ) -> Request<(I, O)> {
+                    let (name, kind) = ("ineighbor_alltoall", Kind::NeighborAlltoall);
+                    self.neighborhood.lend(name, kind, (input, output), |both| both)
+                }
+
+                /// Sends destination number `d` the next `send_counts[d]` elements of `data`, and
+                /// gives what each source sent here. The part from no neighbour is empty.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// let arrivals = ring.neighbor_alltoallv(&vec![0.5; 2 * rank], &[rank; 2]).await?;
+                /// assert_eq!(arrivals.counts(), [below, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                /// Also if the result is past the limit of [`Parts`].
+                ///
+                /// # Dropping
+                /// It runs to its end.
+                pub fn neighbor_alltoallv<T: Element>(
+                    &self,
+                    data: &[T],
+                    send_counts: &[usize],
+                ) -> Request<Parts<T>> {
+                    let (copy, finish) = (Buffer::from(data), |_, parts| Ok(parts));
+                    self.neighborhood.vary("neighbor_alltoallv", copy, send_counts, finish)
+                }
+
+                /// As [`neighbor_alltoallv`](Self::neighbor_alltoallv), but lends `input` and hands it
+                /// back beside the result.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// let (_, arrivals) = ring.ineighbor_alltoallv(vec![0.5; 2 * rank], &[rank; 2]).await?;
+                /// assert_eq!(arrivals.counts(), [below, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                /// Also if the result is past the limit of [`Parts`].
+                ///
+                /// # Dropping
+                /// It runs to its end, and then its buffers are dropped.
+                pub fn ineighbor_alltoallv<I: Data>(
+                    &self,
+                    input: I,
+                    send_counts: &[usize],
+                ) -> Request<(I, Parts<I::Element>)> {
+                    self.neighborhood.vary("ineighbor_alltoallv", input, send_counts, both)
+                }
+            }
+        };
+    };
+}
+pub(super) use neighbor_collectives;
