@@ -15,7 +15,7 @@ macro_rules! algorithms {
         /// use unisono::Algorithm;
         /// assert_eq!("Recursive-Doubling".parse::<Algorithm>()?, Algorithm::RecursiveDoubling);
         /// assert_eq!(Algorithm::RecursiveDoubling.to_string(), "recursive_doubling");
-        /// # unisono::Result::Ok(())
+        /// # Ok::<(), unisono::Error>(())
         /// ```
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
