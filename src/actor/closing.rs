@@ -34,6 +34,9 @@ impl State {
         if closure >= Closure::Finalizing {
             self.refusal = Some(why.clone());
             self.mail.receiver.fail_unmatched(peers, |_| Some(why.clone()));
+            for service in self.services.iter_mut() {
+                service.finalizing(peers, &why);
+            }
         }
         if closure == Closure::Stopped {
             self.core.ledger.break_from(0, &why);

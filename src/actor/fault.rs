@@ -131,7 +131,9 @@ impl State {
     /// Tells `rank` why it waits for this one in vain, if it does.
     pub fn explain_to(&self, rank: usize) {
         self.explain_fault_to(rank);
-        if self.is_closed && !self.services.iter().any(|service| service.is_needed(self.peers())) {
+        if self.is_closed
+            && !self.services.iter().any(|service| service.hides_closing(self.peers()))
+        {
             self.peers().send(rank, Body::Closed, &[]);
         }
     }
@@ -167,6 +169,11 @@ impl State {
         if is_news {
             for service in self.services.iter_mut() {
                 service.departed(peers, rank, &why);
+            }
+        }
+        if !matches!(how, Departure::Closed) {
+            for service in self.services.iter_mut() {
+                service.gone(peers, rank, &why);
             }
         }
         if is_news && kind == ErrorKind::PeerFailed {

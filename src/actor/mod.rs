@@ -102,9 +102,20 @@ impl Actor {
         context: Context,
         ancestor: Context,
     ) -> Arc<Self> {
+        Self::open_hosting(endpoint, members, context, ancestor, Services::default())
+    }
+
+    /// The same with `services` in place from the start, so that they miss no frame and no news.
+    pub fn open_hosting(
+        endpoint: &Arc<Endpoint>,
+        members: Arc<Members>,
+        context: Context,
+        ancestor: Context,
+        services: Services,
+    ) -> Arc<Self> {
         let peers = Peers::new(endpoint.clone(), members.clone(), context);
         let actor = Arc::new(Self {
-            state: Baton::new(State::new(peers, ancestor)),
+            state: Baton::new(State { services, ..State::new(peers, ancestor) }),
             mailbox: Mutex::default(),
             endpoint: endpoint.clone(),
             members,
@@ -182,6 +193,10 @@ impl Actor {
         };
         held.peers().begin_turn(Allowance::Brief);
         held.receive(world_rank, body, payload);
+        // A service may have work for a peer, which no caller here is going to advance.
+        if matches!(body, Body::Service(_)) && !held.is_idle() {
+            self.enlist();
+        }
         self.finish_turn(held)
     }
 

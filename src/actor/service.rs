@@ -18,6 +18,12 @@ pub(crate) trait Service: Any + Send {
     /// Nothing more will come from `rank`.
     fn departed(&mut self, peers: &Peers, rank: usize, why: &Error);
 
+    /// `rank` has died or left the job, whether or not it had closed the communicator before.
+    fn gone(&mut self, _peers: &Peers, _rank: usize, _why: &Error) {}
+
+    /// No more errands will come. Whatever could wait for ever must be withdrawn.
+    fn finalizing(&mut self, _peers: &Peers, _why: &Error) {}
+
     /// The communicator is poisoned or revoked.
     fn poisoned(&mut self, peers: &Peers, why: &Error);
 
@@ -30,6 +36,11 @@ pub(crate) trait Service: Any + Send {
     /// Whether peers may still need this service or its memory, which keeps a closed actor alive.
     fn is_needed(&self, _peers: &Peers) -> bool {
         false
+    }
+
+    /// Whether peers that ask must not be told yet that the actor has closed.
+    fn hides_closing(&self, peers: &Peers) -> bool {
+        self.is_needed(peers)
     }
 
     /// The ranks that pending operations wait for. After a long wait they are asked if they are there.

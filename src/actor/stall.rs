@@ -55,7 +55,9 @@ pub(super) struct Stall {
 impl State {
     pub fn check_for_stall(&mut self) {
         let ledger = &self.core.ledger;
-        let collective = (!self.collectives.is_idle()).then(|| ledger.current());
+        // A script that waits between its calls has no signature to compare.
+        let is_in_call = !self.collectives.is_idle() && ledger.started() > ledger.finished();
+        let collective = is_in_call.then(|| ledger.current());
         let sequence = collective.map(|(sequence, _)| sequence);
         if self.is_idle()
             || sequence.is_some() && sequence != self.stall.sequence && self.mail.is_idle()

@@ -36,7 +36,11 @@ impl Communicator {
         context: Context,
         forced: Option<Algorithm>,
     ) -> Self {
-        let actor = Actor::open(endpoint, members, context, context);
+        Self::heading(Actor::open(endpoint, members, context, context), forced)
+    }
+
+    /// The first handle of a new actor, which closes when the last one goes.
+    pub(crate) fn heading(actor: Arc<Actor>, forced: Option<Algorithm>) -> Self {
         Self {
             family: Arc::new(Family { root: actor.clone(), scopes: Mutex::default() }),
             actor,

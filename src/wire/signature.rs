@@ -38,6 +38,7 @@ kinds! {
     AllgatherObject "allgather_object", ReduceObject "reduce_object",
     Dup "dup", Split "split", CommCreate "create", CartCreate "cart_create",
     GraphCreate "graph_create", WinAllocate "win_allocate", Finalize "finalize",
+    WinFence "fence", WinFree "free",
 }
 
 impl Kind {
