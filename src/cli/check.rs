@@ -175,8 +175,9 @@ fn echo(world: &Communicator, peer: usize, length: usize) -> Result<()> {
 fn warnings(world: &Communicator, hosts: &[Vec<usize>]) -> String {
     let buffers = socket_buffer_warning().filter(|_| hosts.len() > 1);
     let single_copy = (!world.has_single_copy()).then(|| {
-        "ranks cannot read each other's memory, so large messages outside a Buffer are copied twice: \
-         see kernel.yama.ptrace_scope, a container's seccomp profile, and UNISONO_SINGLE_COPY"
+        "ranks cannot read each other's memory, so large messages outside a Buffer are \
+         copied twice: see kernel.yama.ptrace_scope, a container's seccomp profile, and \
+         UNISONO_SINGLE_COPY"
             .to_owned()
     });
     let host = own_name();

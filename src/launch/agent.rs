@@ -28,7 +28,7 @@ pub(super) enum FromAgent {
     Done,
 }
 
-/// Takes a plan and then orders from standard input. If that closes, it kills its ranks and returns.
+/// Takes a plan and then orders from standard input. If that closes, it kills its ranks.
 pub(crate) fn serve() -> Result<()> {
     super::block_on(async { relay().await.map_err(|error| Error::io("serve the launcher", error)) })
 }

@@ -160,11 +160,12 @@ impl Host {
                 Some(Ok((rank, exit))) = self.exits.join_next() => {
                     self.running.remove(&rank);
                     let reports = self.reports.clone();
-                    self.carriers.spawn(async move { _ = reports.send(Report::Exited(rank, exit)).await });
+                    let report = Report::Exited(rank, exit);
+                    self.carriers.spawn(async move { _ = reports.send(report).await });
                 }
                 caller = self.listener.accept(), if listening => match caller {
                     Ok((socket, _)) => _ = self.callers.spawn(identify(socket)),
-                    // Out of descriptors. Ranks can do without a tether, and trying again would spin.
+                    // Out of descriptors. Ranks can do without a tether, and retrying would spin.
                     Err(_) => listening = false,
                 },
                 Some(caller) = self.callers.join_next() => {

@@ -24,6 +24,8 @@ mod signals;
 mod ssh;
 mod status;
 pub(crate) mod supervisor;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tether;
 mod timeline;
 

@@ -203,9 +203,10 @@ async fn why_it_ended(ssh: &mut Child) -> Verdict {
 /// Before there are ranks, the only order that means anything is one to end them.
 async fn told_to_end(orders: &mut mpsc::UnboundedReceiver<Order>) {
     while let Some(order) = orders.recv().await {
-        if matches!(order, Order::Signal(signal) if ![libc::SIGTSTP, libc::SIGCONT].contains(&signal))
-        {
-            return;
+        match order {
+            Order::Signal(libc::SIGTSTP | libc::SIGCONT) => {}
+            Order::Signal(_) => return,
+            _ => {}
         }
     }
 }

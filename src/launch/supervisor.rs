@@ -1,6 +1,6 @@
 //! The launcher's event loop: it starts the hosts, and decides when and how a job ends.
 
-use std::io;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use rustix::process::{Signal, getpid, kill_process};
@@ -36,52 +36,60 @@ const TIMED_OUT: i32 = 124;
 
 /// Runs `job` to its end, and returns its exit status. Why it failed has then been printed.
 pub(crate) fn run(job: &Job) -> Result<i32> {
-    super::block_on(async {
-        let cannot_start = |error| Error::io("start the launcher", error);
-        let mut signals = Signals::catch().map_err(cannot_start)?;
-        let (console, mut console_errors) = console::open(job.label).map_err(cannot_start)?;
-        let (reports, mut reported) = mpsc::channel(64);
-        let mut supervisor = Supervisor::start(job, console, reports)?;
-        loop {
-            let alarm = supervisor.next_alarm();
-            tokio::select! {
-                report = reported.recv() => match report {
-                    Some(report) => supervisor.hear(report),
-                    None => break,
-                },
-                // With no rank left, the launcher can only be waiting for its output to be read.
-                signal = signals.next() => match signal {
-                    Signal::USR1 | Signal::QUIT => supervisor.inquire(),
-                    Signal::TSTP => supervisor.suspend().await,
-                    _ if supervisor.ledger.all_exited() => return Ok(128 + signal.as_raw()),
-                    _ => supervisor.interrupt(signal),
-                },
-                Some(error) = console_errors.recv() => supervisor.end(lost_output(&error)),
-                () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
-            }
-            supervisor.advance(Instant::now());
-        }
+    super::block_on(supervise(job))
+}
 
-        let mut status = supervisor.conclude();
-        loop {
-            tokio::select! {
-                error = console_errors.recv() => match error {
-                    Some(error) if status == 0 => {
-                        let verdict = lost_output(&error);
-                        _ = io::Write::write_all(&mut io::stderr(), &Chunk::remark(&verdict.cause).text);
-                        status = verdict.status;
-                    }
-                    Some(_) => {}
-                    None => return Ok(status),
-                },
-                signal = signals.next() => {
-                    if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP) {
-                        return Ok(128 + signal.as_raw());
-                    }
+async fn supervise(job: &Job) -> Result<i32> {
+    let cannot_start = |error| Error::io("start the launcher", error);
+    let mut signals = Signals::catch().map_err(cannot_start)?;
+    let (console, mut console_errors) = console::open(job.label).map_err(cannot_start)?;
+    let (reports, mut reported) = mpsc::channel(64);
+    let mut supervisor = Supervisor::start(job, console, reports)?;
+    loop {
+        let alarm = supervisor.next_alarm();
+        tokio::select! {
+            report = reported.recv() => match report {
+                Some(report) => supervisor.hear(report),
+                None => break,
+            },
+            signal = signals.next() => match signal {
+                Signal::USR1 | Signal::QUIT => supervisor.inquire(),
+                Signal::TSTP => supervisor.suspend().await,
+                // The launcher can only be waiting for its output to be read.
+                _ if supervisor.ledger.all_exited() => return Ok(interrupted(signal).status),
+                _ => supervisor.interrupt(signal),
+            },
+            Some(error) = console_errors.recv() => supervisor.end(lost_output(&error)),
+            () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
+        }
+        supervisor.advance(Instant::now());
+    }
+    Ok(flush(supervisor.conclude(), console_errors, signals).await)
+}
+
+/// Waits until all output is written. A job whose output is lost has not succeeded.
+async fn flush(
+    mut status: i32,
+    mut errors: mpsc::Receiver<io::Error>,
+    mut signals: Signals,
+) -> i32 {
+    loop {
+        tokio::select! {
+            error = errors.recv() => match error.as_ref().map(lost_output) {
+                Some(verdict) if status == 0 => {
+                    _ = io::stderr().write_all(&Chunk::remark(&verdict.cause).text);
+                    status = verdict.status;
+                }
+                Some(_) => {}
+                None => return status,
+            },
+            signal = signals.next() => {
+                if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP) {
+                    return interrupted(signal).status;
                 }
             }
         }
-    })
+    }
 }
 
 fn lost_output(error: &io::Error) -> Verdict {

@@ -43,7 +43,12 @@ impl Timeline {
         };
         for (rank, title) in titles.enumerate() {
             let process = process_id(rank);
-            timeline.write(&json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}}));
+            timeline.write(&json!({
+                "ph": "M",
+                "name": "process_name",
+                "pid": process,
+                "args": {"name": title},
+            }));
             // A thread that has a process's id would be taken for its main thread.
             timeline.last_id = process;
         }

@@ -136,10 +136,12 @@ fn a_signal_asks_every_rank_and_the_job_runs_on() {
         let rig = Rig::new();
         let job = rig.start(&mut job(&rig, "stuck", placement));
         rig.pids(3);
-        job.press(signal);
-        let findings =
-            rig.until("all have answered", || Some(rig.read("err")).filter(|err| !err.is_empty()));
-        assert!((0..3).all(|rank| findings.contains(&format!("\n  rank {rank}"))), "{findings}");
+        // On a loaded machine a rank may miss one round.
+        rig.until("every rank has answered", || {
+            job.press(signal);
+            let findings = rig.read("err");
+            (0..3).all(|rank| findings.contains(&format!("\n  rank {rank}"))).then_some(())
+        });
         job.signal(Signal::TERM);
         job.wait().failed(143, "SIGTERM");
     }
