@@ -72,7 +72,7 @@ impl Region {
         assert_eq!(self.len, source.len, "a copy joins regions of one length");
         if self.start != source.start {
             // SAFETY: by R, both are valid for `len` bytes and nothing refers to the destination.
-            unsafe { self.start.copy_from(source.start, self.len) }
+            unsafe { copy(source.as_ptr(), self.as_ptr(), self.len) }
         }
     }
 
@@ -89,5 +89,58 @@ impl Region {
     pub fn read<R>(self, look: impl FnOnce(&[u8]) -> R) -> R {
         // SAFETY: by R the bytes are initialised, and no other thread writes them meanwhile.
         look(unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len) })
+    }
+}
+
+/// As `copy_from_slice`, at the speed of [`copy`].
+#[inline]
+pub(crate) fn copy_bytes(target: &mut [u8], source: &[u8]) {
+    // SAFETY: the region is used only while `target` is borrowed.
+    unsafe { Region::new(&raw mut *target) }.write(source);
+}
+
+/// `ptr::copy`, except where that is slow. On AMD CPUs the string instruction behind a long `memcpy`
+/// runs at a third of its speed between addresses that are a few bytes apart modulo a page, as a
+/// large `Vec` and a `Buffer` are.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise. The loop runs only with AVX2, on bytes that do not overlap.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if len > 2048
+            && matches!(target.addr().wrapping_sub(source.addr()) % 4096, 1..64 | 4033..)
+            && target.addr().abs_diff(source.addr()) >= len
+            && std::arch::is_x86_feature_detected!("avx2")
+        {
+            return copy_with_avx2(source, target, len);
+        }
+        target.copy_from(source, len);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn copy_with_avx2(source: *const u8, target: *mut u8, len: usize) {
+    type Block = [std::arch::x86_64::__m256i; 4];
+    let mut at = target.align_offset(size_of::<Block>()).min(len);
+    // SAFETY: every access is within `len` bytes, and the stores are aligned.
+    unsafe {
+        target.copy_from(source, at);
+        while at + size_of::<Block>() <= len {
+            let block = source.add(at).cast::<Block>().read_unaligned();
+            for (index, vector) in block.into_iter().enumerate() {
+                // Volatile, or the compiler would turn the loop back into `memcpy`.
+                target
+                    .add(at)
+                    .cast::<std::arch::x86_64::__m256i>()
+                    .add(index)
+                    .write_volatile(vector);
+            }
+            at += size_of::<Block>();
+        }
+        target.add(at).copy_from(source.add(at), len - at);
     }
 }

@@ -16,8 +16,11 @@ pub fn bench(criterion: &mut Criterion) {
         group.throughput(Throughput::Bytes(bytes as u64));
         let mut memory = [(); 2].map(|()| vec![0x3cu8; bytes]);
         // SAFETY: the vectors outlive the regions, and are not touched meanwhile.
-        let [target, source] = memory.each_mut().map(|bytes| unsafe { Region::new(&raw mut bytes[..]) });
-        group.bench_function(BenchmarkId::new("copy", bytes), |b| b.iter(|| target.copy_from(source)));
+        let [target, source] =
+            memory.each_mut().map(|bytes| unsafe { Region::new(&raw mut bytes[..]) });
+        group.bench_function(BenchmarkId::new("copy", bytes), |b| {
+            b.iter(|| target.copy_from(source))
+        });
         let reducers = [
             ("sum f64", reducer::<f64>(&Sum)),
             ("max f32", reducer::<f32>(&Max)),

@@ -8,7 +8,9 @@ pub fn bench(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("request");
     group.bench_function("barrier", |b| b.iter(|| world.barrier().wait().unwrap()));
     group.bench_function("iallreduce", |b| b.iter(|| world.iallreduce(1.0, Sum).wait().unwrap()));
-    group.bench_function("allreduce", |b| b.iter(|| world.allreduce(&mut [1.0], Sum).wait().unwrap()));
+    group.bench_function("allreduce", |b| {
+        b.iter(|| world.allreduce(&mut [1.0], Sum).wait().unwrap())
+    });
     group.bench_function("message to self", |b| {
         b.iter(|| {
             let received = world.irecv(0.0, 0, 0);

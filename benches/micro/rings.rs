@@ -29,13 +29,17 @@ pub fn bench(criterion: &mut Criterion) {
                 }
             });
             let payload = vec![1; bytes];
-            criterion.bench_with_input(BenchmarkId::new("ring round trip", bytes), &payload, |b, payload| {
-                b.iter(|| {
-                    assert!(ask.push([&[0; 32], &[]], payload));
-                    while listen.pop().is_none() {}
-                    listen.release()
-                });
-            });
+            criterion.bench_with_input(
+                BenchmarkId::new("ring round trip", bytes),
+                &payload,
+                |b, payload| {
+                    b.iter(|| {
+                        assert!(ask.push([&[0; 32], &[]], payload));
+                        while listen.pop().is_none() {}
+                        listen.release()
+                    });
+                },
+            );
             is_over.store(true, Relaxed);
         });
     }

@@ -24,6 +24,8 @@ pub(crate) type Script = Box<dyn FnOnce(Session) -> Steps + Send>;
 
 pub(crate) enum Work {
     Call(Signature, Call),
+    /// A flat round that its caller has begun.
+    Published(Call),
     Script(Script),
     /// The arguments were wrong. The other ranks are in this call too, so it fails in its turn.
     Invalid(Error),
@@ -43,7 +45,6 @@ pub(super) struct Collectives {
 }
 
 impl Job {
-    #[inline(always)]
     fn start(self, core: &Rc<Core>) -> Steps {
         let session = Session { core: core.clone(), forced: self.forced };
         match self.work {
@@ -54,13 +55,9 @@ impl Job {
                     session.run_in_host(signature, &call).await.map(Outcome::Collective)
                 })
             }
-            work => Self::start_other(work, session),
-        }
-    }
-
-    #[inline(never)]
-    fn start_other(work: Work, session: Session) -> Steps {
-        match work {
+            Work::Published(call) => {
+                Box::pin(async move { session.resume(&call).await.map(Outcome::Collective) })
+            }
             Work::Call(signature, call) => {
                 Box::pin(
                     async move { session.run_as(signature, &call).await.map(Outcome::Collective) },
@@ -139,7 +136,7 @@ impl Collectives {
 }
 
 #[cold]
-fn panicked(core: &Core, panic: &(dyn Any + Send)) -> Error {
+pub(super) fn panicked(core: &Core, panic: &(dyn Any + Send)) -> Error {
     let message = panic
         .downcast_ref::<&str>()
         .copied()

@@ -3,7 +3,7 @@
 use super::service::Errand;
 use super::{Job, Ticket};
 use crate::error::Error;
-use crate::protocol::{Claim, Pattern, Recall, Receive, ReceiveId, Send};
+use crate::protocol::{Claim, Pattern, Recall, Receipt, Receive, ReceiveId, Send};
 use crate::wire::Body;
 
 pub(crate) enum Command {
@@ -13,6 +13,8 @@ pub(crate) enum Command {
     /// Receives a message that a matched probe set aside.
     ReceiveClaimed(Claim, Receive<Ticket>),
     Unclaim(Claim),
+    /// Puts back a message that was received within its call.
+    Return(Receipt),
     /// Ends at once: with the envelope of the first waiting message that matches, or with `Done`.
     Peek(Pattern, Ticket),
     Recall(ReceiveId, Recall, Ticket),

@@ -34,6 +34,11 @@ impl Inflow {
         Self { receivers: Some(receivers), recent: None, is_gone: vec![false; ranks] }
     }
 
+    #[inline(always)]
+    pub fn receivers(&mut self) -> Option<&mut Receivers> {
+        self.receivers.as_mut()
+    }
+
     pub fn stop(&mut self) {
         (self.receivers, self.recent) = (None, None);
     }
@@ -49,6 +54,14 @@ impl Endpoint {
     /// Makes sure that what has come is delivered, and that neighbours who hung up are buried.
     pub(super) fn insist_on_drain(&self) -> Turn {
         self.inflow.take_or_flag().map_or_else(Turn::default, |held| self.drain(held, true))
+    }
+
+    /// Ends a hold of the inflow that was not a drain.
+    #[inline(always)]
+    pub(super) fn put_down(&self, held: Held<'_, Inflow>) {
+        if let Err(held) = held.release() {
+            self.drain(held, true);
+        }
     }
 
     #[inline(never)]

@@ -19,6 +19,7 @@ mod progress;
 mod routes;
 mod service;
 mod session;
+mod shortcut;
 mod slots;
 mod stall;
 mod state;
@@ -42,10 +43,11 @@ use peers::Allowance;
 pub(crate) use peers::Peers;
 pub(crate) use service::{Service, Services};
 pub(crate) use session::Session;
+pub(crate) use shortcut::Flat;
 use state::State;
 pub(crate) use ticket::{Outcome, Stub, Ticket};
 
-use crate::protocol::{self, ReceiveId};
+use crate::protocol::ReceiveId;
 use crate::wire::{Body, Context};
 
 pub(crate) struct Actor {
@@ -140,16 +142,20 @@ impl Actor {
     #[inline(always)]
     pub fn post(self: &Arc<Self>, command: Command) {
         self.attend(Attention::Posted);
-        let turn = match self.state.try_take() {
-            Some(mut held) => {
+        match self.state.try_take() {
+            Some(held) => {
                 self.enlist();
                 held.peers().begin_turn(Allowance::Brief);
-                held.execute(command);
-                self.finish_turn(held)
+                self.start(held, command);
             }
-            None => self.enqueue(command),
-        };
-        if turn.wants_more {
+            None => self.tell(command),
+        }
+    }
+
+    #[inline(always)]
+    fn start(self: &Arc<Self>, mut held: Held<'_, State>, command: Command) {
+        held.execute(command);
+        if self.finish_turn(held).wants_more {
             self.endpoint.progress.hand_over(self);
         }
     }
@@ -163,21 +169,6 @@ impl Actor {
     fn enqueue(self: &Arc<Self>, command: Command) -> Turn {
         self.mailbox.lock().unwrap().push(command);
         self.insist(Allowance::Brief, |_| {})
-    }
-
-    /// Sends a user's message whole, if that can be done at once.
-    #[inline(always)]
-    pub fn try_send(self: &Arc<Self>, send: &protocol::Send) -> bool {
-        let Some(mut held) = self.state.try_take() else { return false };
-        let sent = held.try_send(send);
-        let used_network = held.peers().used_network.take();
-        if let Err(held) = held.release() {
-            self.go_round_again(held);
-        }
-        if used_network {
-            self.endpoint.flush();
-        }
-        sent
     }
 
     #[inline]

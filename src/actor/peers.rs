@@ -160,7 +160,8 @@ impl Wire for Peers {
                 let source = neighbour.memory(start + offset as u64, into.len());
                 source.map(|source| into.copy_from(source)).is_some()
             }
-            (Some(neighbour), Place::Private(start)) => {
+            // The system call takes twice as long as a stream, so it is for a sender that is away.
+            (Some(neighbour), Place::Private(start)) if offset > 0 || neighbour.is_away() => {
                 neighbour.read_private(start + offset as u64, into)
             }
             _ => false,

@@ -14,6 +14,7 @@ use super::mail::Mail;
 use super::slots::{self, Slots};
 use super::{Peers, Stub, Ticket};
 use crate::buffer::{Buffer, Storage};
+use crate::collective::host::FlatRound;
 use crate::collective::{self, Algorithm, Call};
 use crate::element::{Element, ElementType};
 use crate::error::Result;
@@ -46,6 +47,12 @@ impl Core {
             receives: Cell::new(0),
             tiles: Cell::new(0),
         }
+    }
+
+    #[inline(always)]
+    pub fn end_call(&self) -> Result<()> {
+        self.slots.done_reading(&self.peers);
+        self.ledger.end(&self.peers, &self.mail.borrow())
     }
 
     async fn pace(&self, bytes: usize) {
@@ -90,7 +97,7 @@ impl Session {
         let hosts = &self.peers().members.hosts;
         let algorithm =
             collective::run(self, &HostView(&self.core), hosts, call, self.forced).await?;
-        self.end().map(|()| algorithm)
+        self.core.end_call().map(|()| algorithm)
     }
 
     /// The same for a call that [`collective::stays_in_host`].
@@ -98,19 +105,21 @@ impl Session {
     pub(super) async fn run_in_host(&self, signature: Signature, call: &Call) -> Result<Algorithm> {
         self.begin(signature)?;
         let algorithm = collective::host::run(&HostView(&self.core), call, None).await?;
-        self.end().map(|()| algorithm)
+        self.core.end_call().map(|()| algorithm)
+    }
+
+    /// The rest of a flat round that has been published.
+    pub(super) async fn resume(&self, call: &Call) -> Result<Algorithm> {
+        let host = HostView(&self.core);
+        poll_fn(|_| host.poll_step()).await?;
+        FlatRound::of(call, host.rank(), host.size()).expect("it began as one").collect(&host)?;
+        self.core.end_call().map(|()| Algorithm::Flat)
     }
 
     #[inline(always)]
     fn begin(&self, signature: Signature) -> Result<()> {
         self.core.ledger.begin(signature.forcing(self.forced.map_or(0, |forced| forced as u8)))?;
         self.core.ledger.check_mail(self.peers(), &self.core.mail.borrow())
-    }
-
-    #[inline(always)]
-    fn end(&self) -> Result<()> {
-        self.core.slots.done_reading(self.peers());
-        self.core.ledger.end(self.peers(), &self.core.mail.borrow())
     }
 }
 
@@ -180,7 +189,7 @@ impl Link for Session {
     }
 }
 
-struct HostView<'a>(&'a Core);
+pub(super) struct HostView<'a>(pub &'a Core);
 
 /// A loan in a slot: the place and length of the input, then of the output.
 type LoanWords = [[u64; 2]; 2];
@@ -195,7 +204,14 @@ impl HostView<'_> {
     }
 
     #[inline(always)]
-    fn poll_step(&self) -> Poll<Result<()>> {
+    pub fn publish(&self) -> Result<()> {
+        let Core { peers, slots, ledger, .. } = self.0;
+        let (sequence, signature) = ledger.current();
+        slots.open(peers).map(|()| slots.publish(peers, sequence, signature))
+    }
+
+    #[inline(always)]
+    pub fn poll_step(&self) -> Poll<Result<()>> {
         let Core { peers, slots, ledger, .. } = self.0;
         let (sequence, signature) = ledger.current();
         match slots.all_arrived(peers, sequence, signature) {
@@ -243,10 +259,7 @@ impl Host for HostView<'_> {
 
     #[inline(always)]
     async fn step(&self) -> Result<()> {
-        let Core { peers, slots, ledger, .. } = self.0;
-        let (sequence, signature) = ledger.current();
-        slots.open(peers)?;
-        slots.publish(peers, sequence, signature);
+        self.publish()?;
         poll_fn(|_| self.poll_step()).await
     }
 

@@ -9,9 +9,9 @@ use super::mail::Mail;
 use super::service::Services;
 use super::session::Core;
 use super::stall::Stall;
-use super::{Outcome, Peers, Ticket};
+use super::{Outcome, Peers, Stub, Ticket};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Delivery, Recall, ReceiveId, Send, Wire};
+use crate::protocol::{Delivery, Recall, ReceiveId, Wire};
 use crate::wire::{Body, Channel, Context, ServiceId, TransferId};
 
 pub(super) struct State {
@@ -96,6 +96,9 @@ impl State {
                 let nothing = || peers.departure(pattern.source).map_or(Ok(Delivery::Done), Err);
                 peers.complete(ticket, found.map_or_else(nothing, Ok));
             }
+            (Command::Return(receipt), _) => {
+                self.mail.receiver.undo(peers, Delivery::Received(receipt), Stub::new(()));
+            }
             (Command::Unclaim(claim), _) => self.mail.receiver.unclaim(peers, claim),
             (Command::Recall(id, how, ticket), _) => self.recall(id, how, ticket),
             (Command::Errand(_, ticket), _) if self.closure.is_some() => {
@@ -115,12 +118,6 @@ impl State {
             }
             (Command::Close(closure), _) => self.close(closure),
         }
-    }
-
-    /// Sends a user's message whole, if that can be done at once.
-    #[inline(always)]
-    pub fn try_send(&mut self, send: &Send) -> bool {
-        self.refusal.is_none() && send.try_eagerly(self.peers())
     }
 
     fn recall(&mut self, id: ReceiveId, how: Recall, ticket: Ticket) {

@@ -26,7 +26,21 @@ const STREAK: u32 = 256;
 /// The most other actors that a waiter turns between yields.
 const HELPED: usize = 16;
 
+/// Looks that a call may spend waiting for its peer before it returns: a microsecond or two.
+const LINGER: u32 = 96;
+
+/// What a call can linger for.
+#[derive(Clone, Copy)]
+pub(crate) enum Awaited {
+    Collective,
+    Message,
+}
+
 struct Patience {
+    /// By [`Awaited`]: whether lingering paid last time, or would have.
+    lingers: [Cell<bool>; 2],
+    /// What the last call gave up lingering for, unless a send or a wait has come since.
+    gave_up_on: Cell<Option<Awaited>>,
     yields: Cell<u32>,
     /// Whether other threads want this core, in which case spinning only delays them.
     is_crowded: Cell<bool>,
@@ -39,6 +53,8 @@ struct Patience {
 thread_local! {
     static PATIENCE: Patience = const {
         Patience {
+            lingers: [const { Cell::new(false) }; 2],
+            gave_up_on: Cell::new(None),
             yields: Cell::new(0),
             is_crowded: Cell::new(false),
             no_yields_until: Cell::new(None),
@@ -57,6 +73,39 @@ pub(crate) fn take_turns(cx: &mut Context<'_>) -> Poll<()> {
         }
         patience.suspend(cx)
     })
+}
+
+/// Looks for a peer's part once, or for a moment if the caller would probably only wait for it.
+#[inline(always)]
+pub(super) fn linger<T>(awaited: Awaited, mut look: impl FnMut() -> Poll<T>) -> Option<T> {
+    let mut patience = None;
+    loop {
+        if let Poll::Ready(found) = look() {
+            return Some(found);
+        }
+        let looks = patience.get_or_insert_with(|| {
+            if PATIENCE.with(|patience| patience.lingers[awaited as usize].get()) {
+                LINGER
+            } else {
+                0
+            }
+        });
+        if *looks == 0 {
+            PATIENCE.with(|patience| {
+                patience.lingers[awaited as usize].set(false);
+                patience.gave_up_on.set(Some(awaited));
+            });
+            return None;
+        }
+        *looks -= 1;
+        std::hint::spin_loop();
+    }
+}
+
+/// Notes that a send has started, which a receive that lingered before it would have held up.
+#[inline(always)]
+pub(super) fn note_send() {
+    PATIENCE.with(|patience| patience.gave_up_on.set(None));
 }
 
 /// One caller's wait for one operation.
@@ -92,7 +141,7 @@ impl Wait {
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         actor.attend(Attention::Polled);
-        let mut began = None;
+        let (mut began, gave_up_on) = (None, patience.gave_up_on.take());
         loop {
             let is_patient = !self.has_slept && patience.yields.get() < YIELDS;
             let spins = if is_patient && !patience.is_crowded.get() { SPINS } else { 1 };
@@ -100,6 +149,9 @@ impl Wait {
             for _ in 0..spins {
                 turn = look(actor, ticket);
                 if ticket.is_done() {
+                    if let (None, Some(awaited)) = (began, gave_up_on) {
+                        patience.lingers[awaited as usize].set(true);
+                    }
                     patience.charge(began);
                     return Poll::Ready(());
                 }

@@ -17,7 +17,7 @@ pub(crate) use storage::Storage;
 
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::region::Region;
+use crate::region::{Region, copy_bytes};
 
 /// A fixed-length array in pooled shared memory. It derefs to `[T]`.
 ///
@@ -183,7 +183,7 @@ impl<T> AsMut<[T]> for Buffer<T> {
 impl<T: Element> From<&[T]> for Buffer<T> {
     fn from(elements: &[T]) -> Self {
         let mut buffer = Self::scratch(elements.len());
-        buffer.copy_from_slice(elements);
+        copy_bytes(bytemuck::cast_slice_mut(&mut buffer), bytemuck::cast_slice(elements));
         buffer
     }
 }

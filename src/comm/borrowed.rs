@@ -9,6 +9,7 @@ use crate::buffer::Buffer;
 use crate::collective::Algorithm;
 use crate::element::Element;
 use crate::error::Result;
+use crate::region::copy_bytes;
 
 /// A [`Request`] that holds a slice, and writes the result to it when it is awaited.
 ///
@@ -47,7 +48,7 @@ impl<'a, T> Borrowed<'a, T> {
 }
 
 fn write_back<T>(slice: &mut [u8], (bytes, value): (Buffer<u8>, T)) -> T {
-    slice.copy_from_slice(&bytes[..slice.len()]);
+    copy_bytes(slice, &bytes[..slice.len()]);
     value
 }
 

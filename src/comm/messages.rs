@@ -6,8 +6,8 @@ use crate::actor::{Command, Outcome};
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
 use crate::element::{Element, ElementType};
 use crate::error::Result;
-use crate::protocol::{self, Claim, Delivery, Pattern, Receive, SendMode, Target};
-use crate::region::Region;
+use crate::protocol::{self, Claim, Delivery, Envelope, Pattern, Receive, SendMode, Target};
+use crate::region::{Region, copy_bytes};
 use crate::wire::Channel;
 
 /// All about a send but its data.
@@ -48,6 +48,13 @@ impl Address {
 pub(crate) enum Wanted {
     Matching(Source, Tag),
     Claimed(Claim),
+}
+
+/// Copies `bytes` to the start of `elements`, if they fit.
+#[inline(always)]
+fn write_start<T: Element>(elements: &mut [T], bytes: &[u8]) -> bool {
+    let room = bytemuck::cast_slice_mut(elements).get_mut(..bytes.len());
+    room.map(|room| copy_bytes(room, bytes)).is_some()
 }
 
 impl Communicator {
@@ -303,6 +310,16 @@ impl Communicator {
         operation: &'static str,
         wanted: Wanted,
     ) -> Request<(Buffer<T>, Status)> {
+        let mut fresh = None;
+        let mut take = |bytes: &[u8]| {
+            let buffer = fresh.insert(Buffer::<T>::scratch(bytes.len() / size_of::<T>()));
+            write_start(buffer, bytes)
+        };
+        if let (Some(envelope), Some(buffer)) =
+            (self.receive_at_once::<T>(wanted, &mut take), fresh)
+        {
+            return self.caught(buffer, envelope);
+        }
         let target = |(): &mut ()| Target::Fresh { align: align_of::<T>(), limit: usize::MAX };
         self.start_receive(
             operation,
@@ -318,9 +335,13 @@ impl Communicator {
     pub(super) fn receive_into<O: DataMut>(
         &self,
         operation: &'static str,
-        buffer: O,
+        mut buffer: O,
         wanted: Wanted,
     ) -> Request<(O, Status)> {
+        let mut take = |bytes: &[u8]| write_start(buffer.elements_mut(), bytes);
+        if let Some(envelope) = self.receive_at_once::<O::Element>(wanted, &mut take) {
+            return self.caught(buffer, envelope);
+        }
         // SAFETY: the ticket keeps the buffer in place and untouched.
         let target = |buffer: &mut O| Target::Within(unsafe { region_of_mut(buffer) });
         let finish = |buffer, status, _| Ok((buffer, status));
@@ -332,6 +353,29 @@ impl Communicator {
             target,
             finish,
         )
+    }
+
+    /// The envelope of a message that `take` was shown and accepted, within this call.
+    #[inline(always)]
+    fn receive_at_once<T: Element>(
+        &self,
+        wanted: Wanted,
+        take: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> Option<Envelope> {
+        match wanted {
+            Wanted::Matching(Source(Sender::Rank(source)), tag) if source < self.size() => {
+                self.actor.try_receive(source, tag.0, ElementType::of::<T>().code, take)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn caught<O: Data>(&self, buffer: O, envelope: Envelope) -> Request<(O, Status)> {
+        let result = (buffer, Status::of(&envelope));
+        Request::caught(&self.actor, envelope, result, |(buffer, _)| {
+            bytemuck::cast_slice(buffer.elements())
+        })
     }
 
     /// `finish` gets the owner, the message's status, and its contents if the target was `Fresh`.

@@ -10,7 +10,7 @@ use crate::actor::waiter::{self, Wait};
 use crate::actor::{Actor, Command, Outcome, Stub, Ticket};
 use crate::collective::Algorithm;
 use crate::error::{Error, Result};
-use crate::protocol::{Recall, ReceiveId};
+use crate::protocol::{Envelope, Recall, Receipt, ReceiveId};
 
 /// An operation that has started. It advances whether or not it is polled.
 ///
@@ -41,9 +41,19 @@ pub struct Request<T> {
 
 enum State<T> {
     Ready(Result<T>),
+    /// A message that was received within its call.
+    Caught(Caught<T>),
     Running(Running<T>),
     Compound(Box<dyn Compound<T>>),
     Taken,
+}
+
+struct Caught<T> {
+    result: T,
+    /// Finds the message's contents in the result, should it have to go back.
+    contents: fn(&T) -> &[u8],
+    envelope: Envelope,
+    actor: Arc<Actor>,
 }
 
 struct Running<T> {
@@ -75,6 +85,26 @@ impl<T> Request<T> {
         Self { state: State::Ready(result), algorithm: None }
     }
 
+    /// A collective that ended within its call.
+    #[inline]
+    pub(crate) fn done(result: T, algorithm: Algorithm) -> Self {
+        Self { state: State::Ready(Ok(result)), algorithm: Some(algorithm) }
+    }
+
+    /// A receive that ended within its call.
+    #[inline]
+    pub(crate) fn caught(
+        actor: &Arc<Actor>,
+        envelope: Envelope,
+        result: T,
+        contents: fn(&T) -> &[u8],
+    ) -> Self {
+        Self {
+            state: State::Caught(Caught { result, contents, envelope, actor: actor.clone() }),
+            algorithm: None,
+        }
+    }
+
     pub(crate) fn compound(compound: impl Compound<T> + 'static) -> Self {
         Self { state: State::Compound(Box::new(compound)), algorithm: None }
     }
@@ -89,15 +119,31 @@ impl<T> Request<T> {
         command: impl FnOnce(&mut Owner, Ticket) -> Command,
         finish: impl FnOnce(Owner, Outcome) -> Result<T> + Send + 'static,
     ) -> Self {
-        let ticket = Stub::new(Some((owner, finish)));
-        // SAFETY: nobody else has the ticket yet.
-        let (owner, _) = unsafe { &mut *ticket.owner() }.as_mut().expect("just filled");
-        let command = command(owner, ticket.clone());
-        let receive = match &command {
-            Command::Receive(receive) | Command::ReceiveClaimed(_, receive) => Some(receive.id),
-            _ => None,
+        let post = |owner: &mut Owner, ticket| {
+            let command = command(owner, ticket);
+            let receive = match &command {
+                Command::Receive(receive) | Command::ReceiveClaimed(_, receive) => Some(receive.id),
+                _ => None,
+            };
+            actor.post(command);
+            receive
         };
-        actor.post(command);
+        Self::posted_by(actor, operation, owner, post, finish)
+    }
+
+    /// As [`start`](Self::start), but `post` posts the command itself, and names it if it is a receive.
+    #[inline(always)]
+    pub(crate) fn posted_by<Owner: Send + 'static>(
+        actor: &Arc<Actor>,
+        operation: &'static str,
+        owner: Owner,
+        post: impl FnOnce(&mut Owner, Ticket) -> Option<ReceiveId>,
+        finish: impl FnOnce(Owner, Outcome) -> Result<T> + Send + 'static,
+    ) -> Self {
+        let ticket = Stub::new(Some((owner, finish)));
+        // SAFETY: nobody else has the ticket yet, and `post` is done with the owner before it posts.
+        let (owner, _) = unsafe { &mut *ticket.owner() }.as_mut().expect("just filled");
+        let receive = post(owner, ticket.clone());
         let running =
             Running { actor: actor.clone(), ticket, operation, receive, wait: Wait::default() };
         Self { state: State::Running(running), algorithm: None }
@@ -123,7 +169,7 @@ impl<T> Request<T> {
         match &mut self.state {
             State::Running(running) => waiter::test(&running.actor, &running.ticket),
             State::Compound(compound) => compound.test(),
-            State::Ready(_) | State::Taken => true,
+            State::Ready(_) | State::Caught(_) | State::Taken => true,
         }
     }
 
@@ -149,7 +195,7 @@ impl<T> Request<T> {
         match &self.state {
             State::Running(running) => running.ticket.is_done(),
             State::Compound(_) => false,
-            State::Ready(_) | State::Taken => true,
+            State::Ready(_) | State::Caught(_) | State::Taken => true,
         }
     }
 
@@ -158,7 +204,7 @@ impl<T> Request<T> {
         match &self.state {
             State::Ready(result) => result.is_err(),
             State::Running(running) => running.result().is_some_and(Result::is_err),
-            State::Compound(_) | State::Taken => false,
+            State::Caught(_) | State::Compound(_) | State::Taken => false,
         }
     }
 
@@ -168,7 +214,7 @@ impl<T> Request<T> {
         match &mut self.state {
             State::Running(Running { actor, ticket, wait, .. }) => wait.poll(actor, ticket, cx),
             State::Compound(compound) => compound.poll_end(cx),
-            State::Ready(_) | State::Taken => Poll::Ready(()),
+            State::Ready(_) | State::Caught(_) | State::Taken => Poll::Ready(()),
         }
     }
 
@@ -192,6 +238,7 @@ impl<T> Request<T> {
                 result.map_err(|error| running.observe(error))
             }
             State::Ready(result) => result,
+            State::Caught(caught) => Ok(caught.result),
             State::Compound(compound) => compound.take(),
             State::Taken => panic!("a request was awaited again after it had given its result"),
         }
@@ -245,8 +292,15 @@ impl<T> Unpin for Request<T> {}
 impl<T> Drop for Request<T> {
     #[inline]
     fn drop(&mut self) {
-        if let State::Running(running) = &self.state {
-            running.abandon();
+        match &self.state {
+            State::Running(running) => running.abandon(),
+            State::Caught(Caught { result, contents, envelope, actor }) => {
+                actor.tell(Command::Return(Receipt::copy(
+                    *envelope,
+                    &contents(result)[..envelope.len],
+                )));
+            }
+            _ => {}
         }
     }
 }

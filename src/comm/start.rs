@@ -1,7 +1,7 @@
 //! How a typed call becomes a job for the actor.
 
 use super::{Communicator, Request};
-use crate::actor::{Command, Job, Outcome, Session, Work};
+use crate::actor::{Command, Flat, Job, Outcome, Session, Work};
 use crate::collective::{Algorithm, Call};
 use crate::error::Result;
 
@@ -13,18 +13,34 @@ impl Communicator {
     pub(crate) fn start_call<Owner: Send + 'static, T>(
         &self,
         operation: &'static str,
-        owner: Owner,
-        describe: impl FnOnce(&mut Owner) -> Result<Call>,
+        mut owner: Owner,
+        describe: impl Fn(&mut Owner) -> Result<Call>,
         finish: impl FnOnce(Owner) -> T + Send + 'static,
     ) -> Request<T> {
-        let command = |owner: &mut Owner, ticket| {
-            let work = match describe(owner) {
+        let flat = match describe(&mut owner) {
+            Ok(call) if self.forced.is_none() => self.actor.try_flat(call.signature(), &call),
+            _ => Flat::NotBegun,
+        };
+        let (begun, failure) = match flat {
+            Flat::Done => return Request::done(finish(owner), Algorithm::Flat),
+            Flat::Unfinished(begun, failure) => (Some(begun), failure),
+            Flat::NotBegun => (None, None),
+        };
+        // The owner has moved into a ticket by now, so it is described anew.
+        let post = |owner: &mut Owner, ticket| {
+            let work = match failure.map_or_else(|| describe(owner), Err) {
+                Ok(call) if begun.is_some() => Work::Published(call),
                 Ok(call) => Work::Call(call.signature(), call),
                 Err(error) => Work::Invalid(error),
             };
-            Command::Collective(Job { work, forced: self.forced }, ticket)
+            let command = Command::Collective(Job { work, forced: self.forced }, ticket);
+            match begun {
+                Some(begun) => begun.post(command),
+                None => self.actor.post(command),
+            }
+            None
         };
-        Request::start(&self.actor, operation, owner, command, |owner, _| Ok(finish(owner)))
+        Request::posted_by(&self.actor, operation, owner, post, |owner, _| Ok(finish(owner)))
     }
 
     /// Starts an operation made of several calls. When its turn comes, the script that `describe`

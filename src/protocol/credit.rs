@@ -72,6 +72,13 @@ impl Account {
         Some(owed as u64)
     }
 
+    /// Admits and discharges a message that is received as it arrives, and so is never held.
+    #[inline]
+    pub fn pass_through(&self, len: usize) -> Option<u64> {
+        self.admit(len);
+        self.discharge(len)
+    }
+
     pub(super) fn try_offer(&self) -> bool {
         self.offers_made
             .fetch_update(Relaxed, Relaxed, |n| (n < MAX_OFFERS).then_some(n + 1))

@@ -169,6 +169,15 @@ pub(crate) struct Receipt {
     pub fresh: Option<Buffer<u8>>,
 }
 
+impl Receipt {
+    /// A message with a copy of its contents.
+    pub fn copy(envelope: Envelope, contents: &[u8]) -> Self {
+        let fresh = Buffer::from(contents);
+        // SAFETY: as in `Receive::landing`.
+        Self { envelope, region: unsafe { fresh.region() }, fresh: Some(fresh) }
+    }
+}
+
 /// How a send or a receive ended well.
 pub(crate) enum Delivery {
     /// There is nothing to report.

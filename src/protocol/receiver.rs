@@ -108,6 +108,12 @@ impl<Ticket> Receiver<Ticket> {
         !self.waiting.is_empty()
     }
 
+    /// Whether the next message and the next receive would have none ahead of them.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.posted.is_empty() && self.waiting.is_empty()
+    }
+
     /// The receives that have no message yet.
     pub fn unmatched(&self) -> impl Iterator<Item = &Receive<Ticket>> {
         self.posted.iter()
@@ -179,8 +185,9 @@ impl<Ticket> Receiver<Ticket> {
         }
     }
 
+    /// Numbers a message that has just come.
     #[inline]
-    fn envelope(&mut self, source: usize, channel: Channel, len: usize) -> Envelope {
+    pub fn envelope(&mut self, source: usize, channel: Channel, len: usize) -> Envelope {
         self.arrivals += 1;
         Envelope { arrival: self.arrivals, source, channel, len }
     }

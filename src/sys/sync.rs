@@ -31,7 +31,9 @@ impl<const N: usize> SharedBytes<N> {
     pub unsafe fn write(&self, at: usize, bytes: &[u8]) {
         assert!(at + bytes.len() <= N);
         // SAFETY: in bounds, and exclusive by the caller's promise.
-        unsafe { self.0.get().cast::<u8>().add(at).copy_from(bytes.as_ptr(), bytes.len()) }
+        unsafe {
+            crate::region::copy(bytes.as_ptr(), self.0.get().cast::<u8>().add(at), bytes.len())
+        }
     }
 
     /// # Safety

@@ -23,7 +23,7 @@ pub(super) async fn round(
 }
 
 #[inline(always)]
-fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
+pub(super) fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
     if !plan.gives(plan.rank) {
         return Ok(());
     }
@@ -36,7 +36,7 @@ fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Resul
 }
 
 #[inline(always)]
-fn collect(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
+pub(super) fn collect(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
     let wanted = piece(&plan.block_for(plan.rank), len, index);
     let lane = if plan.is_addressed() { plan.rank * len } else { 0 };
     let given_by = |source| match source == plan.rank {

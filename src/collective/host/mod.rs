@@ -51,6 +51,33 @@ pub(crate) fn run_partial(
 }
 
 #[inline(always)]
+fn is_short(plan: &Plan<'_>) -> bool {
+    plan.lanes() * plan.longest <= FLAT_PUBLISHED && plan.size * plan.longest <= FLAT_READ
+}
+
+/// A call that [`run`] would carry out flat, for a caller that takes the step itself.
+pub(crate) struct FlatRound<'a>(Plan<'a>);
+
+impl<'a> FlatRound<'a> {
+    #[inline(always)]
+    pub fn of(call: &'a Call, rank: usize, size: usize) -> Option<Self> {
+        handles(call).then(|| Plan::new(call, rank, size, true)).filter(is_short).map(Self)
+    }
+
+    /// What comes before the step.
+    #[inline(always)]
+    pub fn publish(&self, host: &impl Host) -> Result<()> {
+        if self.0.longest == 0 { Ok(()) } else { flat::publish(host, &self.0, self.0.longest, 0) }
+    }
+
+    /// What comes after it.
+    #[inline(always)]
+    pub fn collect(&self, host: &impl Host) -> Result<()> {
+        if self.0.longest == 0 { Ok(()) } else { flat::collect(host, &self.0, self.0.longest, 0) }
+    }
+}
+
+#[inline(always)]
 async fn carry_out(
     host: &impl Host,
     plan: Plan<'_>,
@@ -60,7 +87,7 @@ async fn carry_out(
     let is_flat = match forced {
         Some(Algorithm::Flat) => published <= FLAT_FORCED,
         Some(Algorithm::Staged | Algorithm::Direct) => false,
-        _ => published <= FLAT_PUBLISHED && plan.size * plan.longest <= FLAT_READ,
+        _ => is_short(&plan),
     };
     if published == 0 {
         host.step().await?;

@@ -32,9 +32,14 @@ impl Bell {
         fence(SeqCst);
     }
 
+    #[inline(always)]
+    pub fn is_armed(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     /// Whether the caller must wake the sleeper. Of several callers, one is told to.
     #[inline(always)]
     pub fn needs_ringing(&self, _: Published) -> bool {
-        self.0.load(Relaxed) != 0 && self.0.swap(0, Relaxed) != 0
+        self.is_armed() && self.0.swap(0, Relaxed) != 0
     }
 }

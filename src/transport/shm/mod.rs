@@ -38,6 +38,21 @@ pub(crate) struct Shm {
 /// The receiving ends of the rings, by position; `None` once the sender is lost.
 pub(crate) struct Receivers(Vec<Option<Consumer>>);
 
+impl Receivers {
+    #[inline(always)]
+    pub fn has_frame(&self, position: usize) -> bool {
+        self.0[position].as_ref().is_some_and(Consumer::has_record)
+    }
+}
+
+#[inline(always)]
+fn decode(record: [&[u8]; 2]) -> Result<(Frame, &[u8])> {
+    match record {
+        [[], whole] | [whole, []] => Frame::decode(whole),
+        [head, payload] => Frame::decode(head).map(|(frame, _)| (frame, payload)),
+    }
+}
+
 impl Shm {
     /// `cards` has the world rank and the card of each rank on the host, in order.
     pub fn new(
@@ -122,12 +137,8 @@ impl Shm {
         while taken < BYTES_PER_POLL
             && let Some(record) = consumer.pop()
         {
-            let decoded = match record {
-                Ok([[], whole] | [whole, []]) => Frame::decode(whole),
-                Ok([head, payload]) => Frame::decode(head).map(|(frame, _)| (frame, payload)),
-                Err(ring::Corrupt) => Err(Error::new(ErrorKind::Protocol, "a corrupt ring")),
-            };
-            match decoded {
+            let record = record.map_err(|_| Error::new(ErrorKind::Protocol, "a corrupt ring"));
+            match record.and_then(decode) {
                 Ok((frame, payload)) => {
                     taken += FRAME_COST + payload.len();
                     sink.frame(neighbour.world_rank, frame, payload);
@@ -143,6 +154,21 @@ impl Shm {
             }
         }
         taken > 0
+    }
+
+    /// Shows `take` the next frame from `position`, if it has come, and leaves it unless it says so.
+    #[inline(always)]
+    pub fn take_if(
+        &self,
+        position: usize,
+        receivers: &mut Receivers,
+        take: impl FnOnce(Frame, &[u8]) -> bool,
+    ) {
+        let Some(consumer) = &mut receivers.0[position] else { return };
+        consumer.pop_if(|record| decode(record).is_ok_and(|(frame, payload)| take(frame, payload)));
+        if consumer.release() {
+            self.neighbours[position].notify(Published::now());
+        }
     }
 
     /// Delivers the last frames of a neighbour whose doorbell hung up, and then its loss.

@@ -67,6 +67,11 @@ impl Neighbour {
         self.segment.get(offset as usize..(offset as usize).checked_add(len)?)
     }
 
+    /// Whether none of the neighbour's callers has been at work lately.
+    pub fn is_away(&self) -> bool {
+        self.inbox.header.bell.is_armed()
+    }
+
     pub fn is_readable(&self) -> bool {
         self.readable.is_some()
     }

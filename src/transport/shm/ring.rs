@@ -142,22 +142,42 @@ impl<const CELLS: usize, const BYTES: usize> Producer<'_, CELLS, BYTES> {
 }
 
 impl<const CELLS: usize, const BYTES: usize> Consumer<'_, CELLS, BYTES> {
+    #[inline(always)]
+    fn stamp(&self) -> Option<u64> {
+        let stamp = self.ring.cells[self.next.records as usize % CELLS].stamp.load(Acquire);
+        ((stamp >> 32) as u32 == self.next.records.wrapping_add(1)).then_some(stamp)
+    }
+
+    #[inline(always)]
+    pub fn has_record(&self) -> bool {
+        self.stamp().is_some()
+    }
+
     /// The next record's front and back, if it has come.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Result<[&[u8]; 2], Corrupt>> {
-        let cell = &self.ring.cells[self.next.records as usize % CELLS];
-        let stamp = cell.stamp.load(Acquire);
-        if (stamp >> 32) as u32 != self.next.records.wrapping_add(1) {
-            return None;
-        }
+        self.pop_if(|_| true)
+    }
+
+    /// As [`pop`](Self::pop), but leaves a record that is not `wanted`.
+    #[inline(always)]
+    pub fn pop_if(
+        &mut self,
+        wanted: impl FnOnce([&[u8]; 2]) -> bool,
+    ) -> Option<Result<[&[u8]; 2], Corrupt>> {
+        let (cell, stamp) = (&self.ring.cells[self.next.records as usize % CELLS], self.stamp()?);
         let (front, back) = (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff);
         if front > FRONT || back > Ring::<CELLS, BYTES>::MAX_BACK {
             return Some(Err(Corrupt));
         }
-        let start;
-        (start, self.next) = self.next.place::<BYTES>(back);
+        let (start, after) = self.next.place::<BYTES>(back);
         // SAFETY: by Q both are ours until `release`, which the borrow of `self` holds off.
-        Some(Ok(unsafe { [cell.front.read(0..front), self.ring.backs.read(start..start + back)] }))
+        let record =
+            unsafe { [cell.front.read(0..front), self.ring.backs.read(start..start + back)] };
+        wanted(record).then(|| {
+            self.next = after;
+            Ok(record)
+        })
     }
 
     /// Gives back what has been popped, once that is worth a cache miss. True if the producer must

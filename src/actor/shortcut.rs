@@ -1,0 +1,169 @@
+//! Small operations that end within their call, with no ticket, future or allocation.
+//!
+//! When ranks run in step, the peer's part is only a cache miss away. So a caller that finds its
+//! actor idle does the whole operation in a straight line, and lingers a microsecond or two for the
+//! peer if that has paid lately. Otherwise the operation goes on as any other.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::baton::Held;
+use super::collectives::panicked;
+use super::session::HostView;
+use super::state::State;
+use super::waiter::{self, Awaited};
+use super::{Actor, Allowance, Attention, Command};
+use crate::collective::Call;
+use crate::collective::host::FlatRound;
+use crate::element::TypeCode;
+use crate::error::{Error, Result};
+use crate::protocol::{self, Envelope, Wire};
+use crate::wire::{Body, Channel, Frame, Signature};
+
+/// How far a collective got within its call.
+pub(crate) enum Flat<'a> {
+    NotBegun,
+    Done,
+    /// It is published, or has failed. The baton is held until it is posted.
+    Unfinished(Begun<'a>, Option<Error>),
+}
+
+pub(crate) struct Begun<'a>(&'a Arc<Actor>, Held<'a, State>);
+
+impl Begun<'_> {
+    /// `command` is the same collective, as [`Work::Published`](super::Work) or as its failure.
+    pub fn post(self, command: Command) {
+        self.1.peers().begin_turn(Allowance::Brief);
+        self.0.attend(Attention::Posted);
+        self.0.start(self.1, command);
+    }
+}
+
+impl Actor {
+    /// Sends a user's message whole, if that can be done at once.
+    #[inline]
+    pub fn try_send(self: &Arc<Self>, send: &protocol::Send) -> bool {
+        waiter::note_send();
+        let Some(held) = self.state.try_take() else { return false };
+        let sent = held.refusal.is_none() && send.try_eagerly(held.peers());
+        self.put_down(held);
+        sent
+    }
+
+    /// Carries out `call` if it is one flat round within the host.
+    pub fn try_flat(self: &Arc<Self>, signature: Signature, call: &Call) -> Flat<'_> {
+        let members = &*self.members;
+        let round = FlatRound::of(call, members.local_rank, members.local.len());
+        let Some(round) = round.filter(|_| members.hosts.count() == 1) else {
+            return Flat::NotBegun;
+        };
+        let Some(held) = self.state.try_take() else { return Flat::NotBegun };
+        if !held.is_ready_for_a_collective() {
+            self.put_down(held);
+            return Flat::NotBegun;
+        }
+        self.attend(Attention::Polled);
+        self.enlist();
+        let (core, host) = (&*held.core, HostView(&held.core));
+        let attempt = || -> Result<bool> {
+            core.ledger.begin(signature)?;
+            round.publish(&host)?;
+            host.publish()?;
+            let Some(stepped) = waiter::linger(Awaited::Collective, || host.poll_step()) else {
+                return Ok(false);
+            };
+            stepped
+                .and_then(|()| round.collect(&host))
+                .and_then(|()| core.end_call())
+                .map(|()| true)
+        };
+        match catch_unwind(AssertUnwindSafe(attempt))
+            .unwrap_or_else(|panic| Err(panicked(core, &*panic)))
+        {
+            Ok(true) => {
+                self.put_down(held);
+                Flat::Done
+            }
+            unfinished => Flat::Unfinished(Begun(self, held), unfinished.err()),
+        }
+    }
+
+    /// Takes the next frame from `source`, a rank on this host, if it is a whole message with `tag`
+    /// and of type `element`, no other receive or message is ahead of it, and `take` accepts it.
+    #[inline]
+    pub fn try_receive(
+        self: &Arc<Self>,
+        source: usize,
+        tag: Option<u64>,
+        element: TypeCode,
+        take: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> Option<Envelope> {
+        let endpoint = &*self.endpoint;
+        let peer = endpoint.peer(self.members.group.world_ranks()[source]);
+        let position = peer.position?;
+        // The inflow comes first, so that no earlier frame can be on its way to our mailbox.
+        let mut inflow = endpoint.inflow.try_take()?;
+        let mut caught = None;
+        if let Some(mut held) = self.state.try_take() {
+            if let Some(receivers) =
+                inflow.receivers().filter(|_| held.is_ready_for_a_message(source))
+            {
+                endpoint.progress.attend();
+                let has_come =
+                    || if receivers.has_frame(position) { Poll::Ready(()) } else { Poll::Pending };
+                waiter::linger(Awaited::Message, has_come);
+                endpoint.shm.take_if(position, receivers, |Frame { context, body }, payload| {
+                    let Body::Eager(channel @ Channel::User { tag: sent, element: code }) = body
+                    else {
+                        return false;
+                    };
+                    let is_ours = context == self.context
+                        && code == element
+                        && tag.is_none_or(|tag| tag == sent);
+                    if is_ours && take(payload) {
+                        caught = Some(held.mail.receiver.envelope(source, channel, payload.len()));
+                    }
+                    caught.is_some()
+                });
+            }
+            if let Some(credit) =
+                caught.and_then(|envelope| peer.account.pass_through(envelope.len))
+            {
+                held.peers().send(source, Body::Credit(credit), &[]);
+            }
+            self.put_down(held);
+        }
+        endpoint.put_down(inflow);
+        caught
+    }
+
+    /// Ends a hold of the baton that was not a turn.
+    #[inline(always)]
+    fn put_down(self: &Arc<Self>, held: Held<'_, State>) {
+        let used_network = held.peers().used_network.take();
+        if let Err(held) = held.release() {
+            self.go_round_again(held);
+        }
+        if used_network {
+            self.endpoint.flush();
+        }
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn is_ready_for_a_collective(&self) -> bool {
+        self.refusal.is_none()
+            && self.fault.is_none()
+            && self.collectives.is_idle()
+            && !self.core.mail.borrow().receiver.has_mail()
+    }
+
+    #[inline(always)]
+    fn is_ready_for_a_message(&self, source: usize) -> bool {
+        self.refusal.is_none()
+            && self.mail.receiver.is_clear()
+            && self.peers().departure(Some(source)).is_none()
+    }
+}
