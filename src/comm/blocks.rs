@@ -1,6 +1,6 @@
 //! Collectives that move blocks of one length: gather, scatter, allgather and alltoall.
 
-use super::steps::Steps;
+use super::steps::{Steps, room_for};
 use super::{Communicator, Request};
 use crate::actor::Session;
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
@@ -92,7 +92,7 @@ impl Communicator {
                 let len = steps.bcast_word(len).await?;
                 let call =
                     |output| Ok(Call::new(Kind::Scatter, ElementType::of::<T>(), input, output));
-                steps.fill(steps.room_for::<T>(&[len], |_| root)?, call).await
+                steps.fill(room_for::<T>(&[len], |_| root)?, call).await
             })
         };
         self.start_script("scatter", self.copy_at(root, data), describe, |_, block| Ok(block))

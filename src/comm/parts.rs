@@ -8,7 +8,7 @@ use crate::element::Element;
 
 /// Blocks end to end, one from each rank or neighbour. It derefs to all their elements.
 ///
-/// A collective refuses to allocate more than 64 GiB for them, with [`ErrorKind::Limit`], which
+/// A collective refuses to allocate more than 256 GiB for them, with [`ErrorKind::Limit`], which
 /// fails the communicator.
 ///
 /// ```

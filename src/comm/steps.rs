@@ -5,11 +5,9 @@ use crate::buffer::Buffer;
 use crate::collective::{Algorithm, Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::MAX_MESSAGE;
 use crate::region::Region;
 use crate::wire::{Kind, Signature};
-
-/// The most bytes that a rank allocates for one collective on the word of its peers.
-const MAX_ANNOUNCED: usize = 64 << 30;
 
 /// The calls of one compound operation.
 #[derive(Clone, Copy)]
@@ -98,22 +96,36 @@ impl<'a> Steps<'a> {
             Err(Error::new(ErrorKind::Mismatch, cause).blaming(other))
         })
     }
+}
 
-    /// Room for blocks of `counts` elements. `sender` tells which rank announced each.
-    pub fn room_for<T: Element>(
-        self,
-        counts: &[usize],
-        sender: impl Fn(usize) -> usize,
-    ) -> Result<Buffer<T>> {
-        let len = counts.iter().fold(0, |len: usize, &count| len.saturating_add(count));
-        if len <= MAX_ANNOUNCED / size_of::<T>() {
-            return Buffer::for_overwrite(len);
+/// Room for blocks of `counts` elements, which together may be as long as one message.
+/// `sender` tells which rank announced each.
+pub(super) fn room_for<T: Element>(
+    counts: &[usize],
+    sender: impl Fn(usize) -> usize,
+) -> Result<Buffer<T>> {
+    let len = counts.iter().fold(0, |len: usize, &count| len.saturating_add(count));
+    if len <= MAX_MESSAGE / size_of::<T>() {
+        return Buffer::for_overwrite(len);
+    }
+    let longest = (0..counts.len()).max_by_key(|&block| counts[block]).unwrap_or(0);
+    let (rank, count, limit) = (sender(longest), counts[longest], MAX_MESSAGE >> 30);
+    let cause = format!(
+        "the result would be past the limit of {limit} GiB: rank {rank} sends {count} elements"
+    );
+    Err(Error::new(ErrorKind::Limit, cause).blaming(rank))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_past_the_limit_are_refused_and_name_their_sender() {
+        assert_eq!(room_for::<u64>(&[1, 2], |rank| rank).unwrap().len(), 3);
+        for count in [MAX_MESSAGE / 8, usize::MAX] {
+            let error = room_for::<u64>(&[1, count, 2], |block| 10 + block).unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Limit, Some(11)));
         }
-        let longest = (0..counts.len()).max_by_key(|&block| counts[block]).unwrap_or(0);
-        let (rank, count, limit) = (sender(longest), counts[longest], MAX_ANNOUNCED >> 30);
-        let cause = format!(
-            "the result would be past the limit of {limit} GiB: rank {rank} sends {count} elements"
-        );
-        Err(Error::new(ErrorKind::Limit, cause).blaming(rank))
     }
 }

@@ -1,7 +1,7 @@
 //! Collectives whose blocks differ in length. The ranks first tell each other the lengths.
 
 use super::blocks::holds_counts;
-use super::steps::Steps;
+use super::steps::{Steps, room_for};
 use super::{Communicator, Parts, Request};
 use crate::actor::Session;
 use crate::buffer::{Buffer, Data, region_of};
@@ -211,7 +211,7 @@ impl Communicator {
         self.start_alltoallv("ialltoallv", input, send_counts, both)
     }
 
-    pub(super) fn start_scatterv<I: Data, T>(
+    fn start_scatterv<I: Data, T>(
         &self,
         call @ Varying(_, _, root): Varying,
         input: I,
@@ -282,7 +282,7 @@ impl Input {
         counts: Counts,
         sender: impl Fn(usize) -> usize,
     ) -> Result<(Parts<T>, Algorithm)> {
-        let (room, lengths) = (steps.room_for(&counts.recv, sender)?, counts.recv.clone());
+        let (room, lengths) = (room_for(&counts.recv, sender)?, counts.recv.clone());
         let call = |output| {
             let call =
                 Call { root: steps.root(), ..Call::new(kind, self.element, self.region, output) };
@@ -334,7 +334,7 @@ pub(super) async fn gather<T: Element>(
     Ok((is_root.then_some(parts), algorithm))
 }
 
-async fn scatter<T: Element>(
+pub(super) async fn scatter<T: Element>(
     steps: Steps<'_>,
     input: Input,
     send: Vec<usize>,

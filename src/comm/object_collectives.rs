@@ -1,0 +1,226 @@
+//! Collectives on serde values.
+//!
+//! A rank that cannot encode its value still takes part, and sends the reason in its place. Values
+//! are decoded after the collective has ended. So neither failure puts the ranks out of step.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::blocks::holds_blocks;
+use super::objects::{bad_object, decode_from};
+use super::steps::{Steps, room_for};
+use super::varying::{self, Input, Varying};
+use super::{Communicator, Parts, Request};
+use crate::buffer::Buffer;
+use crate::collective::Call;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{Kind, codec};
+
+/// The last byte of a parcel tells what the rest is: an object, or why there is none.
+const OBJECT: u8 = 0;
+const TOO_LARGE: u8 = 1;
+const UNENCODABLE: u8 = 2;
+
+/// The parcel for `value`, and the error that it holds instead, if it does.
+fn pack(value: &(impl Serialize + ?Sized)) -> (Vec<u8>, Result<()>) {
+    let (mut parcel, label, packed) = match codec::encode_object(value) {
+        Ok(bytes) => (bytes, OBJECT, Ok(())),
+        Err(error) => {
+            let label = if error.kind() == ErrorKind::Limit { TOO_LARGE } else { UNENCODABLE };
+            (error.cause().into(), label, Err(error))
+        }
+    };
+    parcel.push(label);
+    (parcel, packed)
+}
+
+fn unpack<T: DeserializeOwned>(sender: usize, parcel: &[u8]) -> Result<T> {
+    let (&label, contents) = parcel.split_last().unwrap_or((&UNENCODABLE, b"it is empty"));
+    let kind = match label {
+        OBJECT => return decode_from(sender, contents),
+        TOO_LARGE => ErrorKind::Limit,
+        _ => ErrorKind::Encoding,
+    };
+    Err(bad_object(sender, kind, &String::from_utf8_lossy(contents)))
+}
+
+fn unpack_all<T: DeserializeOwned>(parcels: &Parts<u8>) -> impl Iterator<Item = Result<T>> {
+    parcels.parts().enumerate().map(|(sender, parcel)| unpack(sender, parcel))
+}
+
+impl Communicator {
+    /// Gives every rank, the root too, a copy of `root`'s `value`. The others' is not used and may
+    /// be `None`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let settings = (world.rank() == 0).then(|| vec!["fast".to_owned()]);
+    /// assert_eq!(world.bcast_object(settings.as_ref(), 0).await?, ["fast"]);
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [every collective](Self#errors-of-every-collective).
+    ///
+    /// An object that cannot be encoded or decoded, or is past the
+    /// [limits](Self::send_object), is different. Its error names its sender, and reaches the
+    /// ranks that were to get it and a sender that could not encode it. The communicator lives on.
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn bcast_object<T: Serialize + DeserializeOwned>(
+        &self,
+        value: Option<&T>,
+        root: usize,
+    ) -> Request<T> {
+        let is_root = self.rank() == root;
+        let parcel = value.filter(|_| is_root).map(|value| pack(value).0);
+        let script = async move |steps: Steps<'_>, input: Input| {
+            let len = steps.bcast_word(input.len()).await?;
+            let room = if is_root { Buffer::default() } else { room_for(&[len], |_| root)? };
+            let call = |room| {
+                let parcel = if is_root { input.region } else { room };
+                Ok(Call::new(Kind::Bcast, input.element, parcel, parcel))
+            };
+            steps.fill(room, call).await
+        };
+        let script = match parcel {
+            None if is_root => Err(Error::invalid("the root passed no value")),
+            _ => Ok(script),
+        };
+        let finish = move |sent: Vec<u8>, received: Buffer<u8>| {
+            unpack(root, if is_root { &sent } else { &received })
+        };
+        let call = Varying("bcast_object", Kind::BcastObject, root);
+        self.start_varying(call, parcel.unwrap_or_default(), script, finish)
+    }
+
+    /// Gives `root` every rank's `value`, in rank order.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// if let Some(names) = world.gather_object(&format!("rank {}", world.rank()), 0).await? {
+    ///     assert_eq!(names[0], "rank 0");
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn gather_object<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        root: usize,
+    ) -> Request<Option<Vec<T>>> {
+        let call = Varying("gather_object", Kind::GatherObject, root);
+        self.gather_parcels(call, value, |parcels| unpack_all(parcels).collect())
+    }
+
+    /// Gives rank `r` a copy of `root`'s `values[r]`. The others' `values` are not used and may be empty.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let jobs: Vec<String> = (0..world.size()).map(|rank| format!("job {rank}")).collect();
+    /// assert_eq!(world.scatter_object(&jobs, 0).await?, jobs[world.rank()]);
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn scatter_object<T: Serialize + DeserializeOwned>(
+        &self,
+        values: &[T],
+        root: usize,
+    ) -> Request<T> {
+        let is_root = self.rank() == root;
+        let (mut parcels, mut send, mut all_packed) = (Vec::new(), Vec::new(), Ok(()));
+        for (parcel, packed) in values.iter().filter(|_| is_root).map(pack) {
+            send.push(parcel.len());
+            parcels.extend(parcel);
+            all_packed = all_packed.and(packed);
+        }
+        let checked =
+            if is_root { holds_blocks("input", values.len(), self.size(), 1) } else { Ok(()) };
+        let script = async |steps: Steps<'_>, input| varying::scatter(steps, input, send).await;
+        let finish = move |_, parcel: Buffer<u8>| all_packed.and_then(|()| unpack(root, &parcel));
+        let call = Varying("scatter_object", Kind::ScatterObject, root);
+        self.start_varying(call, parcels, checked.map(|()| script), finish)
+    }
+
+    /// Gives every rank every rank's `value`, in rank order.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let names = world.allgather_object(&format!("rank {}", world.rank())).await?;
+    /// assert_eq!((names.len(), &names[0][..]), (world.size(), "rank 0"));
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn allgather_object<T: Serialize + DeserializeOwned>(&self, value: &T) -> Request<Vec<T>> {
+        let call = Varying("allgather_object", Kind::AllgatherObject, 0);
+        let finish = |_, parcels| unpack_all(&parcels).collect();
+        self.start_varying(call, pack(value).0, Ok(varying::allgather), finish)
+    }
+
+    /// Gives `root` all the ranks' values, folded from the left in rank order.
+    ///
+    /// The root gathers them encoded, and runs `combine` where the request is awaited. So `combine`
+    /// need not be associative, and a panic in it is the caller's.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let join = |left: String, right: String| format!("{left}, {right}");
+    /// if let Some(list) = world.reduce_object(&world.rank().to_string(), 0, join).await? {
+    ///     assert_eq!(list.split(", ").count(), world.size());
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end, and `combine` is never called.
+    pub fn reduce_object<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        root: usize,
+        mut combine: impl FnMut(T, T) -> T + Send + 'static,
+    ) -> Request<Option<T>> {
+        let fold = move |parcels: &Parts<u8>| {
+            let mut values = unpack_all(parcels);
+            let first = values.next().expect("a communicator has a rank")?;
+            values.try_fold(first, |left, right| Ok(combine(left, right?)))
+        };
+        self.gather_parcels(Varying("reduce_object", Kind::ReduceObject, root), value, fold)
+    }
+
+    fn gather_parcels<T>(
+        &self,
+        call: Varying,
+        value: &impl Serialize,
+        open: impl FnOnce(&Parts<u8>) -> Result<T> + Send + 'static,
+    ) -> Request<Option<T>> {
+        let (parcel, packed) = pack(value);
+        let finish = |_, parcels: Option<Parts<u8>>| {
+            packed.and_then(|()| parcels.as_ref().map(open).transpose())
+        };
+        self.start_varying(call, parcel, Ok(varying::gather), finish)
+    }
+}

@@ -1,0 +1,185 @@
+//! serde values from one rank to another.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_core::{FusedStream, Stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::address::Sender;
+use super::messages::{Address, Wanted};
+use super::{Communicator, Request, Source, Status, Tag};
+use crate::buffer::Buffer;
+use crate::element::ElementType;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Target;
+use crate::wire::codec::{self, MAX_OBJECT};
+
+impl Communicator {
+    /// Sends a serde `value` to rank `to`, as [`send`](Self::send) does a slice.
+    ///
+    /// An object may take 256 MiB when encoded, and 512 KiB of stack to decode, which is some
+    /// hundreds of levels of nesting. The encoding is bincode's, which does not describe itself:
+    /// both ends must name the same type, and serde's `flatten` and `untagged` do not work.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let sent = world.send_object(&("answer", Some(42)), world.rank(), 0);
+    /// let (pair, _) = world.recv_object::<(String, Option<i32>)>(world.rank(), 0).await?;
+    /// assert_eq!(pair, ("answer".to_owned(), Some(42)));
+    /// sent.await?;
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send). If `value` cannot be encoded or is past the limit, nothing is
+    /// sent and the communicator lives on.
+    ///
+    /// # Dropping
+    /// The object is still sent.
+    pub fn send_object<T: Serialize + ?Sized>(
+        &self,
+        value: &T,
+        to: impl Into<Option<usize>>,
+        tag: u64,
+    ) -> Request<()> {
+        let address =
+            Address { element: ElementType::OBJECT, ..Address::of::<u8>("send_object", to, tag) };
+        match codec::encode_object(value) {
+            Ok(bytes) => self.send_owned(bytes, address, drop),
+            Err(error) => Request::ready(Err(self.refuse(address.operation, error))),
+        }
+    }
+
+    /// Receives the oldest message that `from` and `tag` match, as an object. See
+    /// [`send_object`](Self::send_object) for the limits and an example.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv), and if `from` is `None`. An object that does not decode or is
+    /// past a limit is thrown away: the error names its sender, and the communicator lives on.
+    ///
+    /// # Dropping
+    /// The receive is withdrawn. A message that it had matched goes back to its place in line.
+    pub fn recv_object<T: DeserializeOwned>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Request<(T, Status)> {
+        self.receive_object("recv_object", from.into(), tag.into())
+    }
+
+    /// The objects that `from` and `tag` match, as a [`Stream`].
+    ///
+    /// ```
+    /// use futures_util::StreamExt;
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let sent = ["one", "two"].map(|word| world.send_object(word, world.rank(), 0));
+    /// let mut words = world.incoming::<String>(unisono::Any, 0).take(2);
+    /// while let Some(arrival) = words.next().await {
+    ///     let (word, status) = arrival?;
+    ///     println!("rank {} says {word}", status.source());
+    /// }
+    /// # for sent in sent { sent.await?; }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Its items fail as [`recv_object`](Self::recv_object) does. It goes on after an object that
+    /// does not decode or is past a limit, and ends after any other error. When every possible
+    /// sender has finalized or dropped the communicator, it ends without one.
+    ///
+    /// # Dropping
+    /// No object is lost, whether the stream is dropped or only a future of its next item.
+    pub fn incoming<T: DeserializeOwned>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Incoming<T> {
+        let (from, tag) = (from.into(), tag.into());
+        let has_ended = from.0 == Sender::Nobody;
+        let next = (!has_ended).then(|| self.receive_object("incoming", from, tag));
+        Incoming { comm: self.clone(), from, tag, next, has_ended }
+    }
+
+    /// The object is decoded when its result is taken, so until then the receive can be undone.
+    fn receive_object<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        from: Source,
+        tag: Tag,
+    ) -> Request<(T, Status)> {
+        if from.0 == Sender::Nobody {
+            let error = Error::invalid("an object cannot come from no neighbour");
+            return Request::ready(Err(self.refuse(operation, error)));
+        }
+        let target = |(): &mut ()| Target::Fresh { align: 1, limit: MAX_OBJECT };
+        let finish = |(), status: Status, bytes: Option<Buffer<u8>>| {
+            Ok((decode_from(status.source, bytes.as_deref().unwrap_or_default())?, status))
+        };
+        self.start_receive(
+            operation,
+            Wanted::Matching(from, tag),
+            ElementType::OBJECT,
+            (),
+            target,
+            finish,
+        )
+    }
+}
+
+pub(super) fn decode_from<T: DeserializeOwned>(sender: usize, bytes: &[u8]) -> Result<T> {
+    codec::decode_object(bytes).map_err(|error| bad_object(sender, error.kind(), error.cause()))
+}
+
+pub(super) fn bad_object(sender: usize, kind: ErrorKind, cause: &str) -> Error {
+    Error::new(kind, format!("a bad object from rank {sender}: {cause}")).blaming(sender)
+}
+
+/// The stream that [`incoming`](Communicator::incoming) returns.
+///
+/// It has one receive posted from its creation to its first item, and then from each poll to the
+/// next item. Other receives get the messages that come in between.
+#[must_use = "a stream yields nothing unless it is polled"]
+pub struct Incoming<T> {
+    comm: Communicator,
+    from: Source,
+    tag: Tag,
+    next: Option<Request<(T, Status)>>,
+    has_ended: bool,
+}
+
+impl<T: DeserializeOwned> Stream for Incoming<T> {
+    type Item = Result<(T, Status)>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { comm, from, tag, next, has_ended } = self.get_mut();
+        if *has_ended {
+            return Poll::Ready(None);
+        }
+        let receive = next.get_or_insert_with(|| comm.receive_object("incoming", *from, *tag));
+        let arrival = ready!(Pin::new(receive).poll(cx));
+        *next = None;
+        let failure = arrival.as_ref().err().map(Error::kind);
+        *has_ended = !matches!(failure, None | Some(ErrorKind::Encoding | ErrorKind::Limit));
+        Poll::Ready((failure != Some(ErrorKind::PeerLeft)).then_some(arrival))
+    }
+}
+
+impl<T: DeserializeOwned> FusedStream for Incoming<T> {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
+    }
+}
+
+impl<T> fmt::Debug for Incoming<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Incoming")
+            .field("from", &self.from)
+            .field("tag", &self.tag)
+            .finish_non_exhaustive()
+    }
+}
