@@ -25,6 +25,7 @@ mod sim;
 
 mod comm;
 
+mod window;
 mod world;
 
 #[cfg(feature = "cli")]
@@ -43,4 +44,5 @@ pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use launch::OnFailure;
 pub use topology::{Group, dims_create};
+pub use window::{Atomic, AtomicOperator, Window, WindowLock};
 pub use world::{BoxError, Builder, World, init, local};

@@ -29,6 +29,7 @@ use std::sync::Arc;
 pub use address::{Any, Source, Status, Tag};
 pub use borrowed::Borrowed;
 pub use cart::Cart;
+pub(crate) use compound::Compound;
 use derive::Family;
 pub use graph::Graph;
 pub use objects::Incoming;

@@ -36,6 +36,10 @@ operators! {
     Or,
     /// 1 if an odd number of values are not zero, else 0.
     Xor,
+    /// For a [`Window`](crate::Window) alone: the new value takes the old one's place.
+    Replace,
+    /// For a [`Window`](crate::Window) alone: the old value stays.
+    NoOp,
 }
 
 macro_rules! combine {

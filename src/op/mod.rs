@@ -19,7 +19,9 @@ mod kernel;
 mod located;
 mod reducer;
 
-pub use built_in::{And, Average, BitAnd, BitOr, BitXor, Max, Min, Or, Product, Sum, Xor};
+pub use built_in::{
+    And, Average, BitAnd, BitOr, BitXor, Max, Min, NoOp, Or, Product, Replace, Sum, Xor,
+};
 pub use located::{Located, MaxLoc, MinLoc};
 pub(crate) use reducer::Reducer;
 pub(crate) use sealed::{Combine, OperatorCode};

@@ -1,0 +1,173 @@
+//! What a window's handles and its service both know: where each part is, and what has gone wrong.
+//!
+//! # Invariant W (windows)
+//!
+//! A part's block stays allocated until every rank on its host has died or has said that it lets go.
+//! A rank says so only once its last handle and guard are gone, and touches no other's part after
+//! that. Its own block, and its mappings of the others, live as long as the window's actor.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::claims::Claims;
+use super::memory::Memory;
+use crate::error::{Error, ErrorKind, Result};
+use crate::region::Region;
+
+/// The claims get whole pairs of cache lines, so that locking disturbs no element.
+const ALIGN: usize = 128;
+/// The most bytes that a rank's unfinished operations on one window may keep.
+const MAX_BACKLOG: usize = 1 << 30;
+/// What an operation counts for, besides its copy of the data.
+const OVERHEAD: usize = 1 << 10;
+pub(super) const MAX_OPERATIONS: usize = MAX_BACKLOG / OVERHEAD;
+
+pub(super) struct Parts {
+    by_rank: Box<[Part]>,
+    /// Why no operation may start.
+    pub refusal: OnceLock<Error>,
+    /// Whether every rank is known to have called `free`.
+    pub is_freed: AtomicBool,
+    backlog: AtomicUsize,
+    /// The first operation since the last flush that was refused, and whose request was dropped.
+    unheeded: Mutex<Option<Error>>,
+    has_unheeded: AtomicBool,
+}
+
+pub(super) struct Part {
+    /// In bytes.
+    pub len: usize,
+    /// `None` if it is on another host.
+    pub near: Option<Near>,
+    /// Why its rank is no more.
+    pub loss: OnceLock<Error>,
+}
+
+/// A part on this host.
+pub(super) struct Near {
+    claims: NonNull<[AtomicU64]>,
+    data: NonNull<[AtomicU64]>,
+}
+
+// SAFETY: the pointers stand for shared references to atomics.
+unsafe impl Send for Near {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Near {}
+
+impl Near {
+    /// The bytes of a block for `len` bytes of data, on a host with `local_ranks` ranks.
+    pub fn block_len(len: usize, local_ranks: usize) -> Option<usize> {
+        len.checked_next_multiple_of(ALIGN)?.checked_add(Self::header_len(local_ranks))
+    }
+
+    fn header_len(local_ranks: usize) -> usize {
+        (Claims::words_for(local_ranks) * size_of::<u64>()).next_multiple_of(ALIGN)
+    }
+
+    /// `None` if `block` is not aligned.
+    ///
+    /// # Safety
+    /// `block` is a part's, of [`block_len`](Self::block_len), and the result is used as W allows.
+    pub unsafe fn new(block: Region, local_ranks: usize) -> Option<Self> {
+        let words = |bytes: Region, count| {
+            let start = NonNull::new(bytes.as_ptr().cast::<AtomicU64>())?;
+            start.is_aligned().then(|| NonNull::slice_from_raw_parts(start, count))
+        };
+        let data = block.get(Self::header_len(local_ranks)..block.len())?;
+        Some(Self {
+            claims: words(block, Claims::words_for(local_ranks))?,
+            data: words(data, data.len() / size_of::<u64>())?,
+        })
+    }
+
+    #[inline(always)]
+    pub fn memory(&self) -> Memory<'_> {
+        // SAFETY: by W the words are allocated, and every access to them is atomic.
+        Memory(unsafe { self.data.as_ref() })
+    }
+
+    pub fn claims(&self) -> Claims<'_> {
+        // SAFETY: as in `memory`.
+        Claims::new(unsafe { self.claims.as_ref() })
+    }
+}
+
+/// An unfinished operation's share of the limit on them.
+pub(super) struct Permit(Arc<Parts>, usize);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.backlog.fetch_sub(self.1, Relaxed);
+    }
+}
+
+impl Parts {
+    pub fn new(by_rank: Box<[Part]>) -> Arc<Self> {
+        Arc::new(Self {
+            by_rank,
+            refusal: OnceLock::new(),
+            is_freed: AtomicBool::new(false),
+            backlog: AtomicUsize::new(0),
+            unheeded: Mutex::new(None),
+            has_unheeded: AtomicBool::new(false),
+        })
+    }
+
+    #[inline(always)]
+    pub fn of(&self, rank: usize) -> &Part {
+        &self.by_rank[rank]
+    }
+
+    /// The part of this rank, whose number is `rank`.
+    pub fn own(&self, rank: usize) -> &Near {
+        self.of(rank).near.as_ref().expect("a rank is on its own host")
+    }
+
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
+        self.refusal.get().map_or(Ok(()), |why| Err(why.clone()))
+    }
+
+    /// `rank`'s part, if an operation on it may start.
+    #[inline(always)]
+    pub fn reach(&self, rank: usize) -> Result<&Part> {
+        let part = self.by_rank.get(rank).ok_or_else(|| self.no_such(rank))?;
+        self.check()?;
+        part.loss.get().map_or(Ok(part), |why| Err(why.clone()))
+    }
+
+    #[cold]
+    fn no_such(&self, rank: usize) -> Error {
+        let size = self.by_rank.len();
+        Error::invalid(format!("target {rank} is out of range: the window has {size} ranks"))
+    }
+
+    /// Admits an operation that keeps `copied` bytes of its own. The last one in may be of any size.
+    pub fn admit(self: &Arc<Self>, copied: usize) -> Result<Permit> {
+        let permit = Permit(self.clone(), OVERHEAD + copied);
+        if self.backlog.fetch_add(permit.1, Relaxed) >= MAX_BACKLOG {
+            let cause = "this rank's unfinished operations on the window are at their limit of \
+                         1 GiB, at 1 KiB each and their data: flush more often";
+            return Err(Error::new(ErrorKind::Limit, cause));
+        }
+        Ok(permit)
+    }
+
+    pub fn note_unheeded(&self, error: Error) {
+        let mut unheeded = self.unheeded.lock().unwrap();
+        unheeded.get_or_insert(error);
+        self.has_unheeded.store(true, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn take_unheeded(&self) -> Option<Error> {
+        if !self.has_unheeded.load(Relaxed) {
+            return None;
+        }
+        let mut unheeded = self.unheeded.lock().unwrap();
+        self.has_unheeded.store(false, Relaxed);
+        unheeded.take()
+    }
+}

@@ -1,0 +1,164 @@
+//! A window with its element type erased: bytes, actions and locks.
+
+mod access;
+mod create;
+mod lock;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+pub(crate) use access::{Access, Span};
+pub use lock::WindowLock;
+
+use super::parts::Parts;
+use super::protocol::Steward;
+use crate::actor::{Command, Peers, Services, Session, Stub, Ticket};
+use crate::collective::Call;
+use crate::comm::{Communicator, Request};
+use crate::error::{Error, Result};
+use crate::protocol::{Delivery, Wire};
+use crate::wire::{Kind, ServiceId};
+
+/// This rank's hold on a window. Handles and lock guards share it.
+pub(crate) struct RawWindow {
+    /// Private to the window. Its actor hosts the [`Steward`].
+    pub comm: Communicator,
+    parts: Arc<Parts>,
+    /// The bytes in an element.
+    unit: usize,
+    locks: AtomicU64,
+}
+
+/// Work for the steward, which must end the ticket or keep it.
+fn errand(
+    ticket: Ticket,
+    work: impl FnOnce(&mut Steward, &Peers, Ticket) + Send + 'static,
+) -> Command {
+    // The steward knows of poison itself, and has to clear up even then.
+    let run = |services: &mut Services, peers: &Peers, _, ticket| {
+        let absent = || unreachable!("a window's actor opens with its steward");
+        work(services.get(ServiceId::WINDOW, absent), peers, ticket);
+    };
+    Command::Errand(Box::new(run), ticket)
+}
+
+impl RawWindow {
+    /// The number of elements in `rank`'s part.
+    pub fn len_of(&self, rank: usize) -> Result<usize> {
+        self.comm.check_rank("rank", rank).map_err(|error| self.comm.refuse("len_of", error))?;
+        Ok(self.parts.of(rank).len / self.unit)
+    }
+
+    /// The start of this rank's part, aligned to 128 bytes and valid for as long as `self` lives.
+    #[cfg(feature = "abi")]
+    pub fn base(&self) -> *mut u8 {
+        self.parts.own(self.comm.rank()).memory().0.as_ptr().cast_mut().cast()
+    }
+
+    #[inline(always)]
+    pub fn flush(&self, rank: usize) -> Request<()> {
+        let request = match self.parts.reach(rank) {
+            Ok(part) if part.near.is_some() => Request::ready(Ok(())),
+            Ok(_) => self.start_flush("flush", Some(rank)),
+            Err(error) => return self.fail("flush", error),
+        };
+        self.reporting_unheeded(request)
+    }
+
+    pub fn flush_all(&self) -> Request<()> {
+        let members = &self.comm.actor.members;
+        let request = match self.parts.check() {
+            Ok(()) if members.local.len() == members.size() => Request::ready(Ok(())),
+            Ok(()) => self.start_flush("flush_all", None),
+            Err(error) => return self.fail("flush_all", error),
+        };
+        self.reporting_unheeded(request)
+    }
+
+    pub fn fence(&self) -> Request<()> {
+        match self.parts.check() {
+            Ok(()) => self.reporting_unheeded(self.flush_and_meet(Kind::WinFence)),
+            Err(error) => self.fail("fence", error),
+        }
+    }
+
+    pub fn free(self: Arc<Self>) -> Request<()> {
+        if let Err(error) = self.parts.check() {
+            return self.fail("free", error);
+        }
+        self.tell(|steward, peers| {
+            steward.retire(peers, &Error::invalid("the window has been freed"));
+        });
+        let freed = self.flush_and_meet(Kind::WinFree);
+        // Held until the ranks have met, after which only those on this host need hear of its end.
+        let request = Request::both(freed, Request::ready(Ok(self.clone())), |(), _| ());
+        self.reporting_unheeded(request)
+    }
+
+    fn start_flush(&self, operation: &'static str, rank: Option<usize>) -> Request<()> {
+        match self.parts.admit(0) {
+            Ok(permit) => self.ask(operation, move |steward, peers, ticket| {
+                steward.flush(peers, rank, ticket, Some(permit));
+            }),
+            Err(error) => self.fail(operation, error),
+        }
+    }
+
+    /// A barrier that this rank enters once its operations so far have ended.
+    fn flush_and_meet(&self, kind: Kind) -> Request<()> {
+        let (flushed, parts): (Ticket, _) = (Stub::new(()), self.parts.clone());
+        let flush = |steward: &mut Steward, peers: &Peers, ticket| {
+            steward.flush(peers, None, ticket, None);
+        };
+        self.comm.actor.post(errand(flushed.clone(), flush));
+        let script = async move |session: Session| {
+            // The actor that ends the ticket polls this on every turn.
+            poll_fn(|_| if flushed.is_done() { Poll::Ready(()) } else { Poll::Pending }).await;
+            // SAFETY: it is done, and we are its caller (invariant T).
+            unsafe { (*flushed.result()).take() }.transpose()?;
+            let algorithm = session.run(kind, &Call::barrier()).await?;
+            parts.is_freed.fetch_or(kind == Kind::WinFree, Relaxed);
+            Ok(((), algorithm))
+        };
+        self.comm.start_script(kind.name(), (), |()| Ok(script), |(), ()| Ok(()))
+    }
+
+    /// Fails in place of `request`, which goes on, if a refused operation has gone unnoticed.
+    #[inline(always)]
+    fn reporting_unheeded(&self, request: Request<()>) -> Request<()> {
+        self.parts.take_unheeded().map_or(request, |error| Request::ready(Err(error)))
+    }
+
+    #[cold]
+    fn fail<T>(&self, operation: &'static str, error: Error) -> Request<T> {
+        Request::ready(Err(self.comm.refuse(operation, error)))
+    }
+
+    fn ask(
+        &self,
+        operation: &'static str,
+        work: impl FnOnce(&mut Steward, &Peers, Ticket) + Send + 'static,
+    ) -> Request<()> {
+        let command = |_: &mut (), ticket| errand(ticket, work);
+        Request::start(&self.comm.actor, operation, (), command, |(), _| Ok(()))
+    }
+
+    fn tell(&self, work: impl FnOnce(&mut Steward, &Peers) + Send + 'static) {
+        self.comm.actor.post(errand(Stub::new(()), |steward, peers, ticket| {
+            work(steward, peers);
+            peers.complete(ticket, Ok(Delivery::Done));
+        }));
+    }
+}
+
+impl Drop for RawWindow {
+    fn drop(&mut self) {
+        if let Some(error) = self.parts.take_unheeded() {
+            self.comm.actor.endpoint.unobserved.note(self.comm.actor.context, error);
+        }
+        self.tell(|steward, _| steward.dropped());
+    }
+}
