@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use crate::sys::copy::{collect, copy, publish};
+
 /// Bytes that an operation may read, and write unless they are its input.
 ///
 /// # Invariant R (regions)
@@ -76,12 +78,30 @@ impl Region {
         }
     }
 
+    /// As [`copy_from`](Self::copy_from), into memory that another rank reads next.
+    #[inline]
+    #[track_caller]
+    pub fn publish_from(self, source: Self) {
+        assert_eq!(self.len, source.len, "a copy joins regions of one length");
+        // SAFETY: as in `copy_from`.
+        unsafe { publish(source.as_ptr(), self.as_ptr(), self.len) }
+    }
+
+    /// As [`copy_from`](Self::copy_from), out of memory that another rank has published.
+    #[inline]
+    #[track_caller]
+    pub fn collect_from(self, source: Self) {
+        assert_eq!(self.len, source.len, "a copy joins regions of one length");
+        // SAFETY: as in `copy_from`.
+        unsafe { collect(source.as_ptr(), self.as_ptr(), self.len) }
+    }
+
     /// Copies `bytes`, which must be as long.
     #[inline]
     #[track_caller]
     pub fn write(self, bytes: &[u8]) {
         // SAFETY: the source region is only read, and only while `bytes` is borrowed.
-        self.copy_from(unsafe { Self::new(bytes) });
+        self.collect_from(unsafe { Self::new(bytes) });
     }
 
     /// Shows the bytes to `look`, which must not write to this memory through another region.
@@ -95,52 +115,6 @@ impl Region {
 /// As `copy_from_slice`, at the speed of [`copy`].
 #[inline]
 pub(crate) fn copy_bytes(target: &mut [u8], source: &[u8]) {
-    // SAFETY: the region is used only while `target` is borrowed.
-    unsafe { Region::new(&raw mut *target) }.write(source);
-}
-
-/// `ptr::copy`, except where that is slow. On AMD CPUs the string instruction behind a long `memcpy`
-/// runs at a third of its speed between addresses that are a few bytes apart modulo a page, as a
-/// large `Vec` and a `Buffer` are.
-///
-/// # Safety
-/// As for `ptr::copy`.
-#[inline(always)]
-pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
-    // SAFETY: the caller's promise. The loop runs only with AVX2, on bytes that do not overlap.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if len > 2048
-            && matches!(target.addr().wrapping_sub(source.addr()) % 4096, 1..64 | 4033..)
-            && target.addr().abs_diff(source.addr()) >= len
-            && std::arch::is_x86_feature_detected!("avx2")
-        {
-            return copy_with_avx2(source, target, len);
-        }
-        target.copy_from(source, len);
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn copy_with_avx2(source: *const u8, target: *mut u8, len: usize) {
-    type Block = [std::arch::x86_64::__m256i; 4];
-    let mut at = target.align_offset(size_of::<Block>()).min(len);
-    // SAFETY: every access is within `len` bytes, and the stores are aligned.
-    unsafe {
-        target.copy_from(source, at);
-        while at + size_of::<Block>() <= len {
-            let block = source.add(at).cast::<Block>().read_unaligned();
-            for (index, vector) in block.into_iter().enumerate() {
-                // Volatile, or the compiler would turn the loop back into `memcpy`.
-                target
-                    .add(at)
-                    .cast::<std::arch::x86_64::__m256i>()
-                    .add(index)
-                    .write_volatile(vector);
-            }
-            at += size_of::<Block>();
-        }
-        target.add(at).copy_from(source.add(at), len - at);
-    }
+    // SAFETY: the regions are used only while the slices are borrowed.
+    unsafe { Region::new(&raw mut *target).copy_from(Region::new(source)) }
 }

@@ -15,6 +15,7 @@ mod region;
 mod ring;
 #[path = "../../src/sys"]
 mod sys {
+    pub(crate) mod copy;
     pub(crate) mod sync;
 }
 

@@ -17,6 +17,9 @@ use crate::wire::{Body, Context, Frame, MAX_PAYLOAD, Place};
 /// Beyond this, copying a message twice costs more than a rendezvous.
 const SHM_EAGER_LIMIT: usize = 16 << 10;
 
+/// Several of these fit a ring, so that its two sides work at once.
+const SHM_PIECE: usize = 32 << 10;
+
 /// How many bytes a turn may copy or reduce.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Allowance {
@@ -144,6 +147,10 @@ impl Wire for Peers {
     #[inline]
     fn eager_limit(&self, to: usize) -> usize {
         if self.peer(to).position.is_some() { SHM_EAGER_LIMIT } else { MAX_PAYLOAD }
+    }
+
+    fn piece_len(&self, to: usize) -> usize {
+        if self.peer(to).position.is_some() { SHM_PIECE } else { MAX_PAYLOAD }
     }
 
     fn place(&self, to: usize, data: Region) -> Place {

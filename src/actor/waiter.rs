@@ -13,8 +13,8 @@ use super::{Actor, Allowance, Attention, Stub, Turn};
 
 /// Looks between two readings of the clock: about a microsecond's worth.
 const SPINS: u32 = 32;
-/// Fruitless yields before sleeping: about 100 µs of this thread's own time.
-const YIELDS: u32 = 64;
+/// Fruitless yields before sleeping: about 300 µs of this thread's own time, a few wake-ups' worth.
+const YIELDS: u32 = 128;
 /// The longest that one poll keeps its runtime's thread.
 const POLL_LIMIT: Duration = Duration::from_micros(50);
 /// A yield that took this long let another thread run.

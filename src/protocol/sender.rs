@@ -133,7 +133,7 @@ impl<Ticket> Sender<Ticket> {
         let mut at = 0;
         while let Some(Outgoing { id, send, streamed, .. }) = self.accepted.get_mut(at) {
             while *streamed < send.data.len() && wire.has_room(send.to) {
-                let end = send.data.len().min(*streamed + wire.eager_limit(send.to));
+                let end = send.data.len().min(*streamed + wire.piece_len(send.to));
                 if !wire.spend(end - *streamed) {
                     return;
                 }

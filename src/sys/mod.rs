@@ -1,5 +1,6 @@
 //! Linux calls, and the primitives that the model checker replaces.
 
+pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod doorbell;
 pub(crate) mod memory;

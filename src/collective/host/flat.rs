@@ -30,7 +30,7 @@ pub(super) fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usiz
     let slot = host.slot(plan.lanes() * len)?;
     for lane in (0..plan.lanes()).filter(|&lane| !plan.is_addressed() || lane != plan.rank) {
         let given = plan.call.input.slice(piece(&plan.block_for(lane), len, index));
-        slot.slice(lane * len..lane * len + given.len()).copy_from(given);
+        slot.slice(lane * len..lane * len + given.len()).publish_from(given);
     }
     Ok(())
 }
@@ -52,7 +52,7 @@ pub(super) fn collect(host: &impl Host, plan: &Plan<'_>, len: usize, index: usiz
     let sources = if wanted.is_empty() { 0..0 } else { plan.sources(plan.rank) };
     if plan.call.reducer.is_none() {
         for source in sources {
-            landing(source).copy_from(given_by(source)?);
+            landing(source).collect_from(given_by(source)?);
         }
     } else if !sources.is_empty() {
         let mut operands = Regions::new();

@@ -1,4 +1,4 @@
-//! Staged: long data in private memory passes through the slots, in pieces that stay in cache.
+//! Staged: long data in private memory passes through the slots, a piece at a time.
 //!
 //! Each byte that changes hands is copied twice, and there is a step for each piece. An allreduce
 //! or reduce is a reduce-scatter and then a gather (Rabenseifner, 2004), pipelined: the step that
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::link::Host;
 use crate::wire::Kind;
 
-/// The payload of one step. Both halves of a few ranks' slots fit a core's second-level cache.
+/// The payload of one step: enough to hide the step, and little enough to fill the pipeline soon.
 const SLOT_BYTES: usize = 64 << 10;
 /// With many ranks a slot grows instead, so that a step's cost is spread over enough bytes.
 const SHORTEST_LANE: usize = 4 << 10;
@@ -47,7 +47,7 @@ async fn reduce_in_shares(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
         host.pace(2 * size * len).await;
         for owner in others() {
             let operand = call.input.slice(share(owner, round));
-            slot.slice(lane(owner, operand.len())).copy_from(operand);
+            slot.slice(lane(owner, operand.len())).publish_from(operand);
         }
         host.step().await?;
         if round < rounds {
@@ -60,13 +60,17 @@ async fn reduce_in_shares(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
                     false => host.published(source, size * len)?.slice(lane(rank, own.len())),
                 });
             }
-            let mut targets = Regions::from_elem(slot.slice(lane(rank, own.len())), 1);
-            targets.extend(wants_result.then(|| call.output.slice(own)));
-            plan.fold(&operands, &targets);
+            let shown = slot.slice(lane(rank, own.len()));
+            let result = if wants_result { call.output.slice(own) } else { shown };
+            plan.fold(&operands, &[result]);
+            if call.kind == Kind::Allreduce {
+                shown.publish_from(result);
+            }
         }
         for owner in others().filter(|_| round > 0 && wants_result) {
             let result = call.output.slice(share(owner, round - 1));
-            result.copy_from(host.published(owner, size * len)?.slice(lane(owner, result.len())));
+            result
+                .collect_from(host.published(owner, size * len)?.slice(lane(owner, result.len())));
         }
     }
     Ok(())

@@ -1,0 +1,131 @@
+//! Long copies between cores, where `memcpy` is far from the best.
+//!
+//! The figures are from an AMD EPYC 9004, for a megabyte passed through two 64 KiB slots.
+
+/// Below this, `memcpy` uses vector loops of its own.
+const LONG: usize = 2048;
+/// From this length up, bypassing the caches makes up for the trip to memory.
+const STREAMED: usize = 16 << 10;
+
+/// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
+/// and a `Buffer` are. There the string instruction behind `memcpy` runs at a third of its speed.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
+    let is_awkward = || matches!(target.addr().wrapping_sub(source.addr()) % 4096, 1..64 | 4033..);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !(len > LONG && is_awkward() && vectors::copy::<false>(source, target, len)) {
+            target.copy_from(source, len);
+        }
+    }
+}
+
+/// As [`copy`], out of memory that another core has filled with [`publish`]. A vector loop reads
+/// that twice as fast as the string instruction.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+pub(crate) unsafe fn collect(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !(len > LONG && vectors::copy::<false>(source, target, len)) {
+            target.copy_from(source, len);
+        }
+    }
+}
+
+/// As [`copy`], into memory that another core reads next and has probably read before. To take those
+/// lines back from its cache costs 125 µs a megabyte on the same die and 450 µs on another; to write
+/// past the caches costs 60 µs on either.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+pub(crate) unsafe fn publish(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len < STREAMED || !vectors::copy::<true>(source, target, len) {
+            collect(source, target, len);
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod vectors {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+
+    type Block = [__m256i; 4];
+
+    /// False, having done nothing, without AVX2 or if the two overlap.
+    #[inline(never)]
+    pub unsafe fn copy<const STREAMS: bool>(
+        source: *const u8,
+        target: *mut u8,
+        len: usize,
+    ) -> bool {
+        let can = is_x86_feature_detected!("avx2") && target.addr().abs_diff(source.addr()) >= len;
+        if can {
+            // SAFETY: the caller's promise, and the CPU has AVX2.
+            unsafe { copy_with_avx2::<STREAMS>(source, target, len) }
+        }
+        can
+    }
+
+    #[target_feature(enable = "avx2")]
+    unsafe fn copy_with_avx2<const STREAMS: bool>(source: *const u8, target: *mut u8, len: usize) {
+        let mut at = target.align_offset(64).min(len);
+        // SAFETY: every access is within `len` bytes, and the vector stores are aligned. The fence
+        // orders streaming stores before whatever publishes them.
+        unsafe {
+            target.copy_from(source, at);
+            while at + size_of::<Block>() <= len {
+                let [a, b, c, d] = source.add(at).cast::<Block>().read_unaligned();
+                let to = target.add(at).cast::<__m256i>();
+                store::<STREAMS>(to, a);
+                store::<STREAMS>(to.add(1), b);
+                store::<STREAMS>(to.add(2), c);
+                store::<STREAMS>(to.add(3), d);
+                at += size_of::<Block>();
+            }
+            if STREAMS {
+                _mm_sfence();
+            }
+            target.add(at).copy_from(source.add(at), len - at);
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn store<const STREAMS: bool>(to: *mut __m256i, vector: __m256i) {
+        // SAFETY: the caller's promise. Volatile keeps the loop from being turned into `memcpy`.
+        unsafe { if STREAMS { _mm256_stream_si256(to, vector) } else { to.write_volatile(vector) } }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod vectors {
+    pub unsafe fn copy<const STREAMS: bool>(_: *const u8, _: *mut u8, _: usize) -> bool {
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_alignment_and_tail_is_copied_and_nothing_else() {
+        let source: Vec<u8> = (0..40_000u32).map(|at| (at % 251) as u8 + 1).collect();
+        for (from, to, len) in [(0, 0, 2049), (3, 70, 5000), (64, 1, 16_384), (17, 33, 39_001)] {
+            for copy in [super::copy, super::collect, super::publish] {
+                let mut target = vec![0; source.len()];
+                // SAFETY: both ranges lie inside their vectors.
+                unsafe { copy(source[from..].as_ptr(), target[to..].as_mut_ptr(), len) };
+                assert_eq!(target[to..to + len], source[from..from + len]);
+                assert!(target[..to].iter().chain(&target[to + len..]).all(|&byte| byte == 0));
+            }
+        }
+    }
+}
