@@ -169,11 +169,11 @@ struct Host {
 impl Host {
     fn open(seat: Seat, hosts: &[HostId], run: &Secret) -> Result<Self> {
         let ranks = placement::neighbours(hosts, seat.rank);
-        make_room_for_descriptors((DESCRIPTORS_PER_CARD + 1) * ranks.len());
         let secret = run.derive("host", &hosts[seat.rank].0.to_le_bytes());
         let credentials = Credentials { job: JobId::named(&secret.to_hex()), secret };
         let venue = Venue::on_this_host(credentials.job);
         let listens = ranks.len() > 1 && ranks[0] == seat.rank;
+        make_room_for_descriptors((DESCRIPTORS_PER_CARD + usize::from(listens)) * ranks.len());
         let listener = listens.then(|| venue.listen(credentials.job)).transpose();
         let listener =
             listener.map_err(|error| Error::io("listen for this host's ranks", error))?;

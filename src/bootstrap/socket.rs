@@ -206,11 +206,21 @@ pub(super) fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     }
 }
 
-/// Lifts the soft limit on descriptors to the hard one, if `needed` would take over half of it.
-pub(super) fn make_room_for_descriptors(needed: usize) {
-    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
-    if current.is_some_and(|limit| needed as u64 > limit / 2) {
-        // If this fails, the call that runs out reports it.
-        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+/// Prepares this process for `count` more descriptors.
+pub(super) fn make_room_for_descriptors(count: usize) {
+    /// About as many as a starting rank has open anyway.
+    const OWN: usize = 16;
+    if process::getrlimit(Resource::Nofile).current.is_some_and(|limit| count as u64 > limit / 2) {
+        lift_descriptor_limit();
     }
+    // In a process with threads, each doubling of the descriptor table waits milliseconds for an
+    // RCU grace period. Taking a high number grows it in one step, and before others wait for us.
+    let highest = (OWN + count).try_into().unwrap_or(i32::MAX);
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest);
+}
+
+/// Lifts the soft limit to the hard one. If that fails, the call that runs out reports it.
+pub(super) fn lift_descriptor_limit() {
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

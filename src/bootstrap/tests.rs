@@ -186,7 +186,7 @@ async fn ranks_that_do_not_fit_together_all_fail() {
 
 #[tokio::test]
 async fn strangers_disturb_nothing() {
-    socket::make_room_for_descriptors(usize::MAX);
+    socket::lift_descriptor_limit();
     let job = Job::of(2);
     let Venue::Unix(name) = job.venue() else { unreachable!() };
     let last_rank = async {

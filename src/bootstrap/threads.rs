@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::socket::make_room_for_descriptors;
+use super::socket::lift_descriptor_limit;
 use super::star::failure;
 use super::{Bootstrap, Meeting, address, placement};
 use crate::config::{Config, Secret};
@@ -20,7 +20,7 @@ pub(crate) fn meet_in_process(size: usize, config: &Config) -> Result<Vec<Meetin
     }
     if size > 1 {
         // Each rank holds every card, and a test binary runs any number of such jobs at once.
-        make_room_for_descriptors(usize::MAX);
+        lift_descriptor_limit();
     }
     let hosts = placement::place(&vec![(); size], config)?;
     let on_network = if placement::needs_network(&hosts) { size } else { 0 };
