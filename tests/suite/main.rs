@@ -3,6 +3,11 @@
 #[cfg(feature = "cli")]
 mod launcher;
 
+mod bad_input;
 mod bootstrap;
 mod collectives;
+mod examples;
 mod job;
+mod limits;
+mod messages;
+mod promises;
