@@ -256,22 +256,19 @@ impl Communicator {
         Request::both(sent, received, |data, (buffer, status)| (data, buffer, status))
     }
 
-    /// The send's result, if it can end within this call.
+    /// Ends the send well within this call, if that can be done.
     #[inline]
-    fn send_at_once<T: Element>(&self, data: &[T], address: Address) -> Option<Result<()>> {
-        let Some(to) = address.to else { return Some(Ok(())) };
-        if let Err(error) = self.check_rank("destination", to) {
-            return Some(Err(self.refuse(address.operation, error)));
-        }
+    fn send_at_once<T: Element>(&self, data: &[T], address: Address) -> bool {
+        let Some(to) = address.to else { return true };
         // SAFETY: the region is only read, and only during this call.
-        self.actor.try_send(&address.send(to, unsafe { Region::new(data) })).then_some(Ok(()))
+        to < self.size() && self.actor.try_send(&address.send(to, unsafe { Region::new(data) }))
     }
 
     #[inline]
     fn send_copy<T: Element>(&self, data: &[T], address: Address) -> Request<()> {
         match self.send_at_once(data, address) {
-            Some(result) => Request::ready(result),
-            None => self.post_send(Buffer::from(data), address, drop),
+            true => Request::ready(Ok(())),
+            false => self.post_send(Buffer::from(data), address, drop),
         }
     }
 
@@ -283,8 +280,8 @@ impl Communicator {
         finish: fn(I) -> T,
     ) -> Request<T> {
         match self.send_at_once(data.elements(), address) {
-            Some(result) => Request::ready(result.map(|()| finish(data))),
-            None => self.post_send(data, address, finish),
+            true => Request::ready(Ok(finish(data))),
+            false => self.post_send(data, address, finish),
         }
     }
 
@@ -295,9 +292,14 @@ impl Communicator {
         finish: fn(I) -> T,
     ) -> Request<T> {
         let to = address.to.expect("a send to nobody ends at once");
-        // SAFETY: the ticket keeps the data in place and untouched.
-        let command = |data: &mut I, ticket| {
-            Command::Send(address.send(to, unsafe { region_of(data) }), ticket)
+        let command = |data: &mut I, ticket| match self.check_rank("destination", to) {
+            // SAFETY: the ticket keeps the data in place and untouched.
+            Ok(()) => Command::Send(address.send(to, unsafe { region_of(data) }), ticket),
+            // It fails in the actor, so that `finalize` hears of it if the request is dropped.
+            Err(error) => Command::Errand(
+                Box::new(|_, peers, _, ticket| peers.finish(ticket, Err(error))),
+                ticket,
+            ),
         };
         Request::start(&self.actor, address.operation, data, command, move |data, _| {
             Ok(finish(data))
