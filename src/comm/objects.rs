@@ -1,6 +1,7 @@
 //! serde values from one rank to another.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -20,8 +21,8 @@ use crate::wire::codec::{self, MAX_OBJECT};
 impl Communicator {
     /// Sends a serde `value` to rank `to`, as [`send`](Self::send) does a slice.
     ///
-    /// An object may take 256 MiB when encoded, and 512 KiB of stack to decode, which is some
-    /// hundreds of levels of nesting. The encoding is bincode's, which does not describe itself:
+    /// An object may take 256 MiB when encoded, and 512 KiB of stack to decode, which bounds how
+    /// deeply it may nest. The encoding is bincode's, which does not describe itself:
     /// both ends must name the same type, and serde's `flatten` and `untagged` do not work.
     ///
     /// ```
@@ -63,12 +64,17 @@ impl Communicator {
     ///
     /// # Dropping
     /// The receive is withdrawn. A message that it had matched goes back to its place in line.
-    pub fn recv_object<T: DeserializeOwned>(
+    pub fn recv_object<T: DeserializeOwned + 'static>(
         &self,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Request<(T, Status)> {
-        self.receive_object("recv_object", from.into(), tag.into())
+        let from = from.into();
+        if from.0 == Sender::Nobody {
+            let error = Error::invalid("an object cannot come from no neighbour");
+            return Request::ready(Err(self.refuse("recv_object", error)));
+        }
+        self.receive_encoded("recv_object", Wanted::Matching(from, tag.into()), decode_message)
     }
 
     /// The objects that `from` and `tag` match, as a [`Stream`].
@@ -89,8 +95,8 @@ impl Communicator {
     ///
     /// # Errors
     /// Its items fail as [`recv_object`](Self::recv_object) does. It goes on after an object that
-    /// does not decode or is past a limit, and ends after any other error. When every possible
-    /// sender has finalized or dropped the communicator, it ends without one.
+    /// does not decode, and ends after any other error. When every possible sender has
+    /// finalized or dropped the communicator, it ends without one.
     ///
     /// # Dropping
     /// No object is lost, whether the stream is dropped or only a future of its next item.
@@ -101,34 +107,31 @@ impl Communicator {
     ) -> Incoming<T> {
         let (from, tag) = (from.into(), tag.into());
         let has_ended = from.0 == Sender::Nobody;
-        let next = (!has_ended).then(|| self.receive_object("incoming", from, tag));
-        Incoming { comm: self.clone(), from, tag, next, has_ended }
+        let next = (!has_ended).then(|| self.next_incoming(from, tag));
+        Incoming { comm: self.clone(), from, tag, next, has_ended, item: PhantomData }
     }
 
-    /// The object is decoded when its result is taken, so until then the receive can be undone.
-    fn receive_object<T: DeserializeOwned>(
+    /// `finish` runs when the result is taken, so until then the receive can be undone.
+    fn receive_encoded<T: 'static>(
         &self,
         operation: &'static str,
-        from: Source,
-        tag: Tag,
-    ) -> Request<(T, Status)> {
-        if from.0 == Sender::Nobody {
-            let error = Error::invalid("an object cannot come from no neighbour");
-            return Request::ready(Err(self.refuse(operation, error)));
-        }
+        wanted: Wanted,
+        finish: fn(Buffer<u8>, Status) -> Result<T>,
+    ) -> Request<T> {
         let target = |(): &mut ()| Target::Fresh { align: 1, limit: MAX_OBJECT };
-        let finish = |(), status: Status, bytes: Option<Buffer<u8>>| {
-            Ok((decode_from(status.source, bytes.as_deref().unwrap_or_default())?, status))
-        };
-        self.start_receive(
-            operation,
-            Wanted::Matching(from, tag),
-            ElementType::OBJECT,
-            (),
-            target,
-            finish,
-        )
+        let finish = move |(), status, bytes: Option<_>| finish(bytes.unwrap_or_default(), status);
+        self.start_receive(operation, wanted, ElementType::OBJECT, (), target, finish)
     }
+
+    fn next_incoming(&self, from: Source, tag: Tag) -> Request<(Buffer<u8>, Status)> {
+        self.receive_encoded("incoming", Wanted::Matching(from, tag), |bytes, status| {
+            Ok((bytes, status))
+        })
+    }
+}
+
+fn decode_message<T: DeserializeOwned>(bytes: Buffer<u8>, status: Status) -> Result<(T, Status)> {
+    Ok((decode_from(status.source, &bytes)?, status))
 }
 
 pub(super) fn decode_from<T: DeserializeOwned>(sender: usize, bytes: &[u8]) -> Result<T> {
@@ -148,24 +151,29 @@ pub struct Incoming<T> {
     comm: Communicator,
     from: Source,
     tag: Tag,
-    next: Option<Request<(T, Status)>>,
+    next: Option<Request<(Buffer<u8>, Status)>>,
     has_ended: bool,
+    item: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned> Stream for Incoming<T> {
     type Item = Result<(T, Status)>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { comm, from, tag, next, has_ended } = self.get_mut();
+        let Self { comm, from, tag, next, has_ended, .. } = self.get_mut();
         if *has_ended {
             return Poll::Ready(None);
         }
-        let receive = next.get_or_insert_with(|| comm.receive_object("incoming", *from, *tag));
+        let receive = next.get_or_insert_with(|| comm.next_incoming(*from, *tag));
         let arrival = ready!(Pin::new(receive).poll(cx));
-        *next = None;
-        let failure = arrival.as_ref().err().map(Error::kind);
-        *has_ended = !matches!(failure, None | Some(ErrorKind::Encoding | ErrorKind::Limit));
-        Poll::Ready((failure != Some(ErrorKind::PeerLeft)).then_some(arrival))
+        // A receive that failed would fail again for ever.
+        (*next, *has_ended) = (None, arrival.is_err());
+        Poll::Ready(match arrival {
+            Ok((bytes, status)) => {
+                Some(decode_message(bytes, status).map_err(|error| comm.refuse("incoming", error)))
+            }
+            Err(error) => (error.kind() != ErrorKind::PeerLeft).then_some(Err(error)),
+        })
     }
 }
 
