@@ -3,11 +3,20 @@
 #[cfg(feature = "cli")]
 mod launcher;
 
+mod arguments;
 mod bad_input;
 mod bootstrap;
+mod calls;
 mod collectives;
+mod conformance;
+mod elements;
 mod examples;
+mod job;
 mod job;
 mod limits;
 mod messages;
+mod objects;
+mod programs;
 mod promises;
+mod slow;
+mod topologies;
