@@ -18,5 +18,6 @@ mod messages;
 mod objects;
 mod programs;
 mod promises;
+mod quic;
 mod slow;
 mod topologies;
