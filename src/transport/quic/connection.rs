@@ -202,6 +202,12 @@ impl Connection {
         self.quic.streams().send_streams() > 0
     }
 
+    /// Whether the congestion window may be holding back some of `owed` bytes.
+    pub fn may_be_congested(&self, owed: usize) -> bool {
+        // Half, since packets' headers count too, and a window must have room for a whole datagram.
+        owed as u64 + u64::from(self.quic.current_mtu()) > self.quic.congestion_state().window() / 2
+    }
+
     pub fn silence(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.heard_at)
     }

@@ -96,7 +96,7 @@ impl Driver {
 
     fn publish(&self, engine: &Engine, now: Instant) -> Instant {
         let deadline = engine.deadline(now);
-        self.has_queued.store(false, Relaxed);
+        self.has_queued.store(engine.holds_frames(), Relaxed);
         self.due.store(self.nanoseconds(deadline), Relaxed);
         deadline
     }

@@ -72,7 +72,8 @@ impl Quic {
         self.driver.queue(|engine| engine.send(peer, frame, payload));
     }
 
-    /// Transmits what is queued. Past a hundred kilobytes or so, it leaves the rest to `poll`.
+    /// Transmits what is queued. It leaves to `poll` whatever is past a hundred kilobytes or so, and
+    /// the tail of a rapid burst of small frames.
     #[inline]
     pub fn flush(&self) {
         self.driver.flush();
@@ -94,6 +95,7 @@ impl Quic {
             inbox.deliver(sink, |peer, verdict| self.driver.engine().abide_by(peer, verdict));
             engine = self.driver.engine();
         }
+        engine.release_frames();
         self.driver.transmit(engine) | has_news
     }
 

@@ -66,6 +66,10 @@ impl Outbox {
         self.owed
     }
 
+    pub fn has_unwritten(&self) -> bool {
+        self.queues.iter().any(|queue| !(queue.gathering.is_empty() && queue.unwritten.is_empty()))
+    }
+
     pub fn push(&mut self, frame: &Frame, payload: &[u8], blocks: &mut Blocks) {
         debug_assert!(payload.len() <= MAX_PAYLOAD);
         let head = frame.encode();

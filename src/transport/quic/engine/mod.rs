@@ -1,5 +1,6 @@
 //! All of a rank's connections, and the order in which they get to read and write.
 
+mod burst;
 mod meeting;
 mod turns;
 
@@ -11,6 +12,7 @@ use bytes::BytesMut;
 use quinn_proto::{ConnectionHandle, DatagramEvent, EcnCodepoint, Endpoint, Transmit};
 use quinn_udp::RecvMeta;
 
+use self::burst::Burst;
 use self::turns::Turns;
 use super::connection::{Connection, Farewell};
 use super::inbox::{Arrival, GOODBYE, Verdict};
@@ -24,16 +26,16 @@ const BUDGET: usize = 128 * 1024;
 /// Building a packet takes as long as sending this many more bytes would.
 const PACKET_COST: usize = 2 * 1024;
 
-/// How long an acknowledgement waits for a reply to ride on.
+/// How long an acknowledgement or a burst waits for another frame to travel with.
 const REPLY_WAIT: Duration = Duration::from_micros(50);
-/// It does not wait once it is for this many bytes.
+/// An acknowledgement does not wait once it is for this many bytes.
 const WORTH_ACKNOWLEDGING: usize = 128 * 1024;
-/// A peer that is owed this much may have more held back, which any acknowledgement can release.
-const BACKLOG: usize = 2 * 1024;
 
 /// The limits on the bytes owed to a peer, between which room follows the congestion window.
 const LEAST_ROOM: usize = 256 * 1024;
 const MOST_ROOM: usize = 4 << 20;
+/// Copying further ahead of the socket than this delays the first bytes, and leaves the cache.
+const MOST_AHEAD: usize = BUDGET;
 
 /// How long to leave a full socket alone.
 const FULL_SOCKET_WAIT: Duration = Duration::from_micros(100);
@@ -62,6 +64,8 @@ pub(super) struct Engine {
     /// Connections that will write at `answer_by`, unless a frame gives them cause before.
     to_answer: Turns,
     answer_by: Instant,
+    /// Whether one of those has frames of a burst, which the next poll sends.
+    holds_frames: bool,
     /// No connection has a timer before this.
     next_timer: Instant,
     /// Losses of peers that there never was a connection to.
@@ -94,6 +98,9 @@ struct Correspondent {
     /// The one connection that carries frames, once the two ranks have settled on it.
     chosen: Option<ConnectionHandle>,
     has_departed: bool,
+    burst: Burst,
+    /// The bytes that wait only for their turn at the socket.
+    ahead: usize,
 }
 
 impl Peer {
@@ -105,14 +112,13 @@ impl Peer {
     }
 }
 
-/// The outbox that `connection` carries.
-fn outbox_of<'a>(
+/// The peer whose frames `connection` carries.
+fn carried_by<'a>(
     peers: &'a mut [Peer],
     handle: ConnectionHandle,
     connection: &Connection,
-) -> Option<&'a mut Outbox> {
-    let correspondent = peers[connection.peer?].present()?;
-    (correspondent.chosen == Some(handle)).then_some(&mut correspondent.outbox)
+) -> Option<&'a mut Correspondent> {
+    peers[connection.peer?].present().filter(|it| it.chosen == Some(handle))
 }
 
 impl Engine {
@@ -139,6 +145,7 @@ impl Engine {
             to_write: Turns::default(),
             to_answer: Turns::default(),
             answer_by: now,
+            holds_frames: false,
             next_timer: now + LONGEST_TIMEOUT,
             unreachable: Vec::new(),
             has_news: false,
@@ -175,11 +182,19 @@ impl Engine {
 
     pub fn post(&mut self, peer: usize, fill: impl FnOnce(&mut Outbox, &mut Blocks)) {
         self.watch(peer);
-        if let Some(correspondent) = self.peers[peer].present()
-            && !correspondent.has_departed
-        {
-            fill(&mut correspondent.outbox, &mut self.blocks);
-            self.to_write.extend(correspondent.chosen);
+        let Some(correspondent) = self.peers[peer].present().filter(|it| !it.has_departed) else {
+            return;
+        };
+        let owed = correspondent.outbox.owed();
+        fill(&mut correspondent.outbox, &mut self.blocks);
+        let Some(handle) = correspondent.chosen else { return };
+        let (now, len) = (Instant::now(), correspondent.outbox.owed() - owed);
+        correspondent.ahead += len;
+        if correspondent.burst.holds(now, len) {
+            self.holds_frames = true;
+            self.write_soon(now, handle);
+        } else {
+            self.to_write.push(handle);
         }
     }
 
@@ -189,7 +204,8 @@ impl Engine {
             correspondent.chosen.and_then(|handle| self.connections[handle.0].as_ref());
         let window = connection.map_or(0, |it| it.quic.congestion_state().window() as usize);
         let room = window.saturating_mul(2).clamp(LEAST_ROOM, MOST_ROOM);
-        correspondent.has_departed || correspondent.outbox.owed() < room
+        correspondent.has_departed
+            || correspondent.outbox.owed() < room && correspondent.ahead < MOST_AHEAD
     }
 
     pub fn receive(&mut self, now: Instant, meta: &RecvMeta, datagram: BytesMut) {
@@ -220,31 +236,46 @@ impl Engine {
     fn plan_answer(&mut self, now: Instant, handle: ConnectionHandle) {
         self.has_news = true;
         let Some(connection) = &self.connections[handle.0] else { return };
-        let can_wait = outbox_of(&mut self.peers, handle, connection).is_some_and(|outbox| {
-            outbox.reclaim(&mut self.blocks);
-            outbox.owed() < BACKLOG && connection.unanswered < WORTH_ACKNOWLEDGING
+        let can_wait = carried_by(&mut self.peers, handle, connection).is_some_and(|it| {
+            let was_held_back =
+                it.outbox.has_unwritten() || connection.may_be_congested(it.outbox.owed());
+            it.outbox.reclaim(&mut self.blocks);
+            it.burst.end();
+            !was_held_back && connection.unanswered < WORTH_ACKNOWLEDGING
         });
-        if can_wait {
-            if self.to_answer.is_empty() {
-                self.answer_by = now + REPLY_WAIT;
-            }
-            self.to_answer.push(handle);
-        } else {
-            self.to_write.push(handle);
-        }
         if connection.is_readable() {
             self.to_read.push(handle);
         }
+        if can_wait {
+            self.write_soon(now, handle);
+        } else {
+            self.to_write.push(handle);
+        }
     }
 
-    fn stop_waiting_for_replies(&mut self) {
+    fn write_soon(&mut self, now: Instant, handle: ConnectionHandle) {
+        if self.to_answer.is_empty() {
+            self.answer_by = now + REPLY_WAIT;
+        }
+        self.to_answer.push(handle);
+    }
+
+    fn stop_waiting(&mut self) {
+        self.holds_frames = false;
         self.to_write.extend(std::iter::from_fn(|| self.to_answer.pop()));
     }
 
-    pub fn run_timers(&mut self, now: Instant) {
-        if now >= self.answer_by {
-            self.stop_waiting_for_replies();
+    pub fn holds_frames(&self) -> bool {
+        self.holds_frames && !self.to_answer.is_empty()
+    }
+
+    pub fn release_frames(&mut self) {
+        if std::mem::take(&mut self.holds_frames) {
+            self.stop_waiting();
         }
+    }
+
+    pub fn run_timers(&mut self, now: Instant) {
         if now < self.next_timer {
             return;
         }
@@ -316,6 +347,9 @@ impl Engine {
         while let Some(peer) = self.to_call.pop() {
             self.call(now, peer);
         }
+        if now >= self.answer_by {
+            self.stop_waiting();
+        }
         self.refused.take_if(|refused| self.socket.try_send(refused, &self.packets));
         let mut budget = BUDGET;
         while budget > 0
@@ -323,15 +357,22 @@ impl Engine {
             && let Some(handle) = self.to_write.pop()
         {
             let Some(connection) = &mut self.connections[handle.0] else { continue };
-            if let Some(outbox) = outbox_of(&mut self.peers, handle, connection) {
-                outbox.write(&mut connection.quic);
+            let mut correspondent = carried_by(&mut self.peers, handle, connection);
+            if let Some(correspondent) = &mut correspondent {
+                correspondent.outbox.write(&mut connection.quic);
             }
             connection.unanswered = 0;
             self.to_answer.remove(handle);
             self.packets.clear();
             let mtu = connection.quic.current_mtu();
             let batch_len = self.socket.batch_len(mtu);
-            if let Some(batch) = connection.quic.poll_transmit(now, batch_len, &mut self.packets) {
+            let batch = connection.quic.poll_transmit(now, batch_len, &mut self.packets);
+            if let Some(Correspondent { ahead, .. }) = correspondent {
+                let left = batch.as_ref().map_or(0, |batch| ahead.saturating_sub(batch.size));
+                self.has_news |= *ahead >= MOST_AHEAD && left < MOST_AHEAD;
+                *ahead = left;
+            }
+            if let Some(batch) = batch {
                 let full_packets = batch.size / usize::from(mtu);
                 budget = budget.saturating_sub(batch.size + full_packets * PACKET_COST);
                 self.refused = (!self.socket.try_send(&batch, &self.packets)).then_some(batch);
@@ -345,7 +386,7 @@ impl Engine {
 
     /// Does now what would otherwise wake a sleeper in a moment.
     pub fn settle(&mut self, now: Instant) {
-        self.stop_waiting_for_replies();
+        self.stop_waiting();
         self.transmit(now);
         self.find_next_timer(now);
     }
