@@ -13,13 +13,13 @@ use super::collectives::panicked;
 use super::session::HostView;
 use super::state::State;
 use super::waiter::{self, Awaited};
-use super::{Actor, Allowance, Attention, Command};
+use super::{Actor, Allowance, Attention, Command, Peers};
 use crate::collective::Call;
 use crate::collective::host::FlatRound;
 use crate::element::TypeCode;
 use crate::error::{Error, Result};
 use crate::protocol::{self, Envelope, Wire};
-use crate::wire::{Body, Channel, Frame, Signature};
+use crate::wire::{Body, Channel, Frame, Offer, Place, Signature};
 
 /// How far a collective got within its call.
 pub(crate) enum Flat<'a> {
@@ -100,8 +100,7 @@ impl Actor {
         take: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Option<Envelope> {
         let endpoint = &*self.endpoint;
-        let peer = endpoint.peer(self.members.group.world_ranks()[source]);
-        let position = peer.position?;
+        let position = endpoint.peer(self.members.group.world_ranks()[source]).position?;
         // The inflow comes first, so that no earlier frame can be on its way to our mailbox.
         let mut inflow = endpoint.inflow.try_take()?;
         let mut caught = None;
@@ -114,23 +113,17 @@ impl Actor {
                     || if receivers.has_frame(position) { Poll::Ready(()) } else { Poll::Pending };
                 waiter::linger(Awaited::Message, has_come);
                 endpoint.shm.take_if(position, receivers, |Frame { context, body }, payload| {
-                    let Body::Eager(channel @ Channel::User { tag: sent, element: code }) = body
-                    else {
+                    let (Body::Eager(channel) | Body::Offer(channel, _)) = body else {
                         return false;
                     };
-                    let is_ours = context == self.context
-                        && code == element
-                        && tag.is_none_or(|tag| tag == sent);
-                    if is_ours && take(payload) {
-                        caught = Some(held.mail.receiver.envelope(source, channel, payload.len()));
+                    let is_wanted = matches!(channel, Channel::User { tag: sent, element: code }
+                        if code == element && tag.is_none_or(|tag| tag == sent));
+                    if context == self.context && is_wanted {
+                        let len = take_whole(held.peers(), source, body, payload, take);
+                        caught = len.map(|len| held.mail.receiver.envelope(source, channel, len));
                     }
                     caught.is_some()
                 });
-            }
-            if let Some(credit) =
-                caught.and_then(|envelope| peer.account.pass_through(envelope.len))
-            {
-                held.peers().send(source, Body::Credit(credit), &[]);
             }
             self.put_down(held);
         }
@@ -149,6 +142,33 @@ impl Actor {
             self.endpoint.flush();
         }
     }
+}
+
+/// Shows `take` a message that is here or can be read in place, and acknowledges it if it is accepted.
+#[inline(always)]
+fn take_whole(
+    peers: &Peers,
+    source: usize,
+    body: Body,
+    payload: &[u8],
+    take: &mut dyn FnMut(&[u8]) -> bool,
+) -> Option<usize> {
+    let (len, answer) = match body {
+        Body::Offer(_, Offer { id, len, place: Place::Segment(offset) })
+            if len <= Allowance::Brief as u64 =>
+        {
+            let contents = peers.neighbour(source)?.memory(offset, len as usize)?;
+            contents.read(take).then_some((contents.len(), Some(Body::Taken(id))))?
+        }
+        Body::Eager(_) if take(payload) => {
+            (payload.len(), peers.account(source).pass_through(payload.len()).map(Body::Credit))
+        }
+        _ => return None,
+    };
+    if let Some(answer) = answer {
+        peers.send(source, answer, &[]);
+    }
+    Some(len)
 }
 
 impl State {

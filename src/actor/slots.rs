@@ -19,7 +19,9 @@ use crate::region::Region;
 use crate::transport::shm::Published;
 use crate::wire::{Body, Signature};
 
-/// What is left of a half's 384 bytes after its header. The first 32 share the stamp's cache line.
+/// What is left of the stamp's cache line.
+const BESIDE_STAMP: usize = 32;
+/// What is left of a half's 384 bytes.
 const INLINE: usize = 352;
 
 #[repr(C, align(128))]
@@ -33,8 +35,8 @@ struct Half {
     /// The low 32 bits of the collective's sequence number, and then of the step's.
     stamp: AtomicU64,
     signature: [AtomicU64; 2],
-    /// Where in the owner's segment the payload is; 0 if it is `inline`.
-    staging: AtomicU64,
+    /// Where in the owner's segment the payload is.
+    payload: AtomicU64,
     inline: UnsafeCell<[u8; INLINE]>,
 }
 
@@ -61,6 +63,8 @@ pub(super) struct Slots {
     step: Cell<u32>,
     /// How many local ranks, from 0 up, are known to have published it.
     seen: Cell<usize>,
+    /// Where the next step's payload is.
+    next_payload: Cell<u64>,
     /// By half, for payloads that are too long to be inline.
     staging: RefCell<[Option<Block>; 2]>,
 }
@@ -127,18 +131,25 @@ impl Slots {
     /// Our payload for the next step. The slots must be open.
     #[inline(always)]
     pub fn payload(&self, peers: &Peers, bytes: usize) -> Result<Region> {
-        let parity = 1 - self.parity();
-        let half = &self.slot(peers.members.local_rank).halves[parity];
-        if bytes <= INLINE {
-            half.staging.store(0, Relaxed);
-            return Ok(half.inline().slice(0..bytes));
-        }
+        let (parity, pool) = (1 - self.parity(), peers.endpoint.pool);
+        // Peers spin on the stamp's line, so a payload that takes long to write keeps off it.
+        let start = if bytes <= BESIDE_STAMP { 0 } else { BESIDE_STAMP };
+        let inline = self.slot(peers.members.local_rank).halves[parity].inline();
+        let payload = match inline.get(start..start + bytes) {
+            Some(inline) => inline,
+            None => self.stage(peers, parity, bytes)?,
+        };
+        self.next_payload.set(pool.offset_of(payload).unwrap_or(0));
+        Ok(payload)
+    }
+
+    #[inline]
+    fn stage(&self, peers: &Peers, parity: usize, bytes: usize) -> Result<Region> {
         let staging = &mut self.staging.borrow_mut()[parity];
         let block = match staging.take().filter(|block| block.region().len() >= bytes) {
             Some(block) => block,
             None => peers.endpoint.pool.allocate(bytes, Contents::Any, Claimant::Library)?,
         };
-        half.staging.store(block.offset(), Relaxed);
         Ok(staging.insert(block).region().slice(0..bytes))
     }
 
@@ -159,6 +170,7 @@ impl Slots {
         self.step.set(self.step.get().wrapping_add(1));
         self.seen.set(0);
         let half = &self.slot(peers.members.local_rank).halves[self.parity()];
+        half.payload.store(self.next_payload.get(), Relaxed);
         half.signature[0].store(first, Relaxed);
         half.signature[1].store(second, Relaxed);
         // Release: pairs with the load in `arrived`.
@@ -210,15 +222,10 @@ impl Slots {
     pub fn published(&self, peers: &Peers, local: usize, bytes: usize) -> Result<Region> {
         let half = &self.slot(local).halves[self.parity()];
         let member = peers.members.local[local];
-        let payload = match bytes {
-            ..=INLINE => half.inline().get(0..bytes).filter(|_| half.staging.load(Relaxed) == 0),
-            _ => None,
-        };
-        let staged = || {
-            peers.endpoint.shm.neighbours()[member.position]
-                .memory(half.staging.load(Relaxed), bytes)
-        };
-        payload.or_else(staged).ok_or_else(|| out_of_bounds(member.rank))
+        let neighbour = &peers.endpoint.shm.neighbours()[member.position];
+        neighbour
+            .memory(half.payload.load(Relaxed), bytes)
+            .ok_or_else(|| out_of_bounds(member.rank))
     }
 
     #[inline]

@@ -32,6 +32,11 @@ impl Address {
         }
     }
 
+    #[inline]
+    fn lent(self) -> Self {
+        Self { mode: SendMode::Lent, ..self }
+    }
+
     fn synchronous(self) -> Self {
         Self { mode: SendMode::Synchronous, ..self }
     }
@@ -108,7 +113,7 @@ impl Communicator {
     /// The message is still sent, and then `data` is dropped.
     #[inline]
     pub fn isend<I: Data>(&self, data: I, to: impl Into<Option<usize>>, tag: u64) -> Request<I> {
-        self.send_owned(data, Address::of::<I::Element>("isend", to, tag), |data| data)
+        self.send_owned(data, Address::of::<I::Element>("isend", to, tag).lent(), |data| data)
     }
 
     /// As [`send`](Self::send), but ends only once a receive has matched the message.

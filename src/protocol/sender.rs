@@ -9,11 +9,16 @@ use super::credit::MAX_OFFERS;
 use super::{Delivery, MAX_MESSAGE, Wire};
 use crate::error::{Error, ErrorKind};
 use crate::region::Region;
-use crate::wire::{Body, Channel, Offer, TransferId};
+use crate::wire::{Body, Channel, Offer, Place, TransferId};
+
+/// From this length up, a second copy costs more than the answer to an offer.
+const READ_IN_PLACE: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SendMode {
     Standard,
+    /// The same, for data that its owner has lent, and which is best read where it is.
+    Lent,
     /// Ends only once a receive has matched.
     Synchronous,
 }
@@ -44,7 +49,14 @@ impl Send {
     #[inline]
     pub fn try_eagerly(&self, wire: &impl Wire) -> bool {
         let Self { to, channel, data, mode } = *self;
-        let can = mode == SendMode::Standard
+        let is_worth_copying = match mode {
+            SendMode::Standard => true,
+            SendMode::Lent => {
+                data.len() < READ_IN_PLACE || !matches!(wire.place(to, data), Place::Segment(_))
+            }
+            SendMode::Synchronous => false,
+        };
+        let can = is_worth_copying
             && data.len() <= wire.eager_limit(to)
             && wire.departure(Some(to)).is_none()
             && wire.account(to).try_spend(data.len());

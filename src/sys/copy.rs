@@ -5,7 +5,7 @@
 /// Below this, `memcpy` uses vector loops of its own.
 const LONG: usize = 2048;
 /// From this length up, bypassing the caches makes up for the trip to memory.
-const STREAMED: usize = 16 << 10;
+const STREAMED: usize = 8 << 10;
 
 /// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
 /// and a `Buffer` are. There the string instruction behind `memcpy` runs at a third of its speed.
@@ -52,6 +52,20 @@ pub(crate) unsafe fn publish(source: *const u8, target: *mut u8, len: usize) {
             collect(source, target, len);
         }
     }
+}
+
+/// Takes the lines of a short [`publish`] back from their last reader ahead of time.
+#[inline]
+pub(crate) fn prepare(target: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..if len < STREAMED { len } else { 0 }).step_by(64) {
+        // SAFETY: a prefetch changes no memory and never faults, and older CPUs ignore this one.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) target.wrapping_add(at), options(nostack, preserves_flags));
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (target, len);
 }
 
 #[cfg(target_arch = "x86_64")]

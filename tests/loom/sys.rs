@@ -28,6 +28,8 @@ pub mod sync {
             if bytes.is_empty() { &[] } else { &self.lines[lines] }
         }
 
+        pub fn prepare(&self, _: Range<usize>) {}
+
         pub unsafe fn write(&self, at: usize, bytes: &[u8]) {
             let range = at..at + bytes.len();
             self.lines(&range).iter().for_each(|line| line.with_mut(drop));

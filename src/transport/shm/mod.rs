@@ -89,8 +89,10 @@ impl Shm {
             self.backlogged.store(true, SeqCst);
             outbox.flush();
         }
-        drop(outbox);
         neighbour.notify(Published::now());
+        if payload.len() > ring::FRONT {
+            outbox.prepare(payload.len());
+        }
     }
 
     /// If not, this rank's bell is rung when there may be.

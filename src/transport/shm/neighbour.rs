@@ -123,6 +123,10 @@ impl Outbox {
         self.backlog.len() < before
     }
 
+    pub fn prepare(&self, len: usize) {
+        self.producer.prepare(len);
+    }
+
     pub fn is_flushed(&self) -> bool {
         self.backlog.is_empty()
     }

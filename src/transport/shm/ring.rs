@@ -125,19 +125,32 @@ impl<const CELLS: usize, const BYTES: usize> Producer<'_, CELLS, BYTES> {
         }
         let cell = &self.ring.cells[self.next.records as usize % CELLS];
         let (start, after) = self.next.place::<BYTES>(back.len());
+        // The consumer spins on the cell, and would take its line away between separate writes.
+        let mut joined = [0; FRONT];
+        let (head, rest) = joined.split_at_mut(front[0].len());
+        head.copy_from_slice(front[0]);
+        rest[..front[1].len()].copy_from_slice(front[1]);
         // SAFETY: there is room, so by Q the cell and the back are ours.
         unsafe {
             if !back.is_empty() {
                 self.ring.backs.write(start, back);
             }
-            cell.front.write(0, front[0]);
-            cell.front.write(front[0].len(), front[1]);
+            cell.front.write(0, &joined);
         }
         let lengths = (front[0].len() + front[1].len()) << 24 | back.len();
         // Release: pairs with the load in `pop`.
         cell.stamp.store(u64::from(after.records) << 32 | lengths as u64, Release);
         self.next = after;
         true
+    }
+
+    /// Fetches the lines that another back of `len` bytes would take, while nobody waits for them.
+    #[inline]
+    pub fn prepare(&self, len: usize) {
+        let (start, after) = self.next.place::<BYTES>(len);
+        if after.is_within(CELLS, BYTES, self.freed) {
+            self.ring.backs.prepare(start..start + len);
+        }
     }
 }
 
