@@ -1,0 +1,46 @@
+//! How much a communicator has done.
+
+use super::Communicator;
+
+/// What one rank has done on a communicator, from [`Communicator::counters`].
+///
+/// Only operations that ended well count. The messages that collectives exchange do not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Collectives. One of several steps, such as `split` or `alltoallv`, counts once for each.
+    pub collectives: u64,
+    /// Messages sent.
+    pub messages_sent: u64,
+    /// The bytes of their contents.
+    pub bytes_sent: u64,
+    /// Messages received. One that a dropped receive gives back counts again when it is next taken.
+    pub messages_received: u64,
+    /// The bytes of their contents.
+    pub bytes_received: u64,
+}
+
+impl Communicator {
+    /// This rank's counts so far. Clones share them; each scope and duplicate has its own.
+    ///
+    /// It never waits. While operations are ending, the fields may be from slightly different moments.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// world.sendrecv(&[1u32, 2], world.rank(), world.rank(), 0).await?;
+    /// let counters = world.counters();
+    /// assert_eq!((counters.messages_sent, counters.bytes_received), (1, 8));
+    /// # world.finalize().await }
+    /// ```
+    pub fn counters(&self) -> Counters {
+        let logbook = &self.actor.logbook;
+        Counters {
+            collectives: logbook.collectives_finished.get(),
+            messages_sent: logbook.sent.messages.get(),
+            bytes_sent: logbook.sent.bytes.get(),
+            messages_received: logbook.received.messages.get(),
+            bytes_received: logbook.received.bytes.get(),
+        }
+    }
+}
