@@ -36,8 +36,8 @@ pub use buffer::{Buffer, Data, DataMut};
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
 pub use comm::{
-    Any, Borrowed, Cart, Communicator, Graph, Incoming, Message, Parts, Path, Request, Source,
-    Status, Tag,
+    Any, Borrowed, Cart, Communicator, Counters, Graph, Incoming, Message, Parts, Path, Request,
+    Source, Status, Tag,
 };
 pub use config::Transport;
 pub use element::Element;

@@ -75,6 +75,14 @@ impl Collectives {
         self.running.is_none()
     }
 
+    /// The jobs behind the running one, as their signatures if they are single calls.
+    pub fn queued(&self) -> impl Iterator<Item = Option<Signature>> {
+        self.queue.iter().map(|(job, _)| match job.work {
+            Work::Call(signature, _) => Some(signature),
+            _ => None,
+        })
+    }
+
     #[inline(always)]
     pub fn submit(&mut self, core: &Rc<Core>, job: Job, ticket: Ticket) {
         if let Some(why) = core.ledger.verdict(core.ledger.finished()) {

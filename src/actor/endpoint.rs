@@ -1,6 +1,6 @@
 //! One rank's connection to its job: the transports, the routes and the progress threads.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::baton::Baton;
@@ -8,7 +8,7 @@ use super::inflow::Inflow;
 use super::progress::Progress;
 use super::routes::Routes;
 use super::unobserved::Unobserved;
-use super::{Actor, Closure, Stage};
+use super::{Actor, Closure, Recorder, Stage};
 use crate::buffer::pool::Pool;
 use crate::config::Config;
 use crate::error::Result;
@@ -30,6 +30,8 @@ pub(crate) struct Endpoint {
     pub pool: &'static Pool,
     pub routes: Routes,
     pub unobserved: Unobserved,
+    /// Set if a timeline is wanted.
+    pub recorder: OnceLock<Arc<Recorder>>,
     /// Signalled when an actor gets further with closing.
     pub(super) changed: Signal,
     peers: Box<[Peer]>,
@@ -80,6 +82,7 @@ impl Endpoint {
             pool: Pool::get()?,
             routes: Routes::default(),
             unobserved: Unobserved::default(),
+            recorder: OnceLock::new(),
             changed: Signal::default(),
             peers: hosts.iter().enumerate().map(peer).collect(),
             progress: Progress::new(&config, &shm)?,
@@ -166,6 +169,9 @@ impl Endpoint {
         }
         self.flush_until(deadline);
         self.halt();
+        if let Some(recorder) = self.recorder.get() {
+            recorder.close();
+        }
         actors
     }
 

@@ -12,10 +12,14 @@ mod endpoint;
 mod fault;
 mod inflow;
 mod ledger;
+mod logbook;
 mod mail;
 mod members;
+mod overdue;
 mod peers;
+mod pending;
 mod progress;
+mod recorder;
 mod routes;
 mod service;
 mod session;
@@ -23,9 +27,11 @@ mod shortcut;
 mod slots;
 mod stall;
 mod state;
+mod survey;
 mod ticket;
 mod unobserved;
 pub(crate) mod waiter;
+mod watch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -38,13 +44,16 @@ pub(crate) use closing::Stage;
 pub(crate) use collectives::{Job, Work};
 pub(crate) use command::{Closure, Command};
 pub(crate) use endpoint::{Endpoint, Transports};
+use logbook::Logbook;
 pub(crate) use members::Members;
 use peers::Allowance;
 pub(crate) use peers::Peers;
+pub(crate) use recorder::{Lap, Recorder};
 pub(crate) use service::{Service, Services};
 pub(crate) use session::Session;
 pub(crate) use shortcut::Flat;
 use state::State;
+pub(crate) use survey::Survey;
 pub(crate) use ticket::{Outcome, Stub, Ticket};
 
 use crate::protocol::ReceiveId;
@@ -57,6 +66,7 @@ pub(crate) struct Actor {
     pub endpoint: Arc<Endpoint>,
     pub members: Arc<Members>,
     pub context: Context,
+    pub logbook: Arc<Logbook>,
     /// The progress thread that looks after it.
     thread: AtomicUsize,
     /// Whether it is on a progress thread's list. It changes under the baton.
@@ -117,6 +127,7 @@ impl Actor {
     ) -> Arc<Self> {
         let peers = Peers::new(endpoint.clone(), members.clone(), context);
         let actor = Arc::new(Self {
+            logbook: peers.logbook.clone(),
             state: Baton::new(State { services, ..State::new(peers, ancestor) }),
             mailbox: Mutex::default(),
             endpoint: endpoint.clone(),
@@ -141,6 +152,11 @@ impl Actor {
     /// Starts an operation. It never waits, and does little more than publish.
     #[inline(always)]
     pub fn post(self: &Arc<Self>, command: Command) {
+        if self.is_watched() { self.post_watched(command) } else { self.post_plainly(command) }
+    }
+
+    #[inline(always)]
+    fn post_plainly(self: &Arc<Self>, command: Command) {
         self.attend(Attention::Posted);
         match self.state.try_take() {
             Some(held) => {
@@ -251,7 +267,10 @@ impl Actor {
             self.endpoint.flush();
         }
         while let Some(ticket) = finished.pop() {
-            // A waker or a destructor that panics has been reported, and must not stop this thread.
+            // A user's code that panics has been reported, and must not stop this thread.
+            if let Some(watch) = ticket.watch() {
+                _ = catch_unwind(AssertUnwindSafe(|| watch.close_span()));
+            }
             turn.woke_caller |=
                 catch_unwind(AssertUnwindSafe(move || ticket.wake())).unwrap_or(false);
         }
@@ -290,6 +309,11 @@ impl Actor {
 
     pub fn has_reached(&self, stage: Stage) -> bool {
         self.stage.load(Acquire) >= stage as u8
+    }
+
+    /// What reports call the communicator.
+    pub fn name(&self) -> String {
+        self.logbook.name(self.context)
     }
 
     pub fn progress_thread(&self) -> usize {

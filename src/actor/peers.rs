@@ -7,9 +7,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::endpoint::Peer;
+use super::logbook::Logbook;
 use super::{Endpoint, Members, Outcome, Ticket};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Account, Delivery, Wire};
+use crate::protocol::{Account, Delivery, Send, Wire};
 use crate::region::Region;
 use crate::transport::shm::Neighbour;
 use crate::wire::{Body, Context, Frame, MAX_PAYLOAD, Place};
@@ -36,6 +37,7 @@ pub(crate) struct Peers {
     pub endpoint: Arc<Endpoint>,
     pub members: Arc<Members>,
     pub context: Context,
+    pub logbook: Arc<Logbook>,
     /// The ranks from which nothing more will come, and why.
     departed: RefCell<BTreeMap<usize, Error>>,
     allowance: Cell<usize>,
@@ -55,6 +57,7 @@ impl Peers {
             endpoint,
             members,
             context,
+            logbook: Arc::default(),
             departed: RefCell::default(),
             allowance: Cell::new(0),
             wants_more: Cell::new(false),
@@ -112,6 +115,9 @@ impl Peers {
     /// Ends an operation. Each ticket is ended once, which taking it by value ensures.
     #[inline(always)]
     pub fn finish(&self, ticket: Ticket, result: Result<Outcome>) {
+        if let Some(watch) = ticket.watch() {
+            watch.end(self, &result);
+        }
         let failure = result.as_ref().err().cloned();
         // SAFETY: `Peers` is reached only under the baton, and we are given the actor's one ticket.
         let was_abandoned = unsafe { ticket.complete(result) };
@@ -203,7 +209,15 @@ impl Wire for Peers {
 
     #[inline(always)]
     fn complete(&self, ticket: Ticket, result: Result<Delivery>) {
+        if let Ok(Delivery::Received(receipt)) = &result {
+            self.logbook.note_received(&receipt.envelope);
+        }
         self.finish(ticket, result.map(Outcome::Message));
+    }
+
+    #[inline(always)]
+    fn note_sent(&self, send: &Send) {
+        self.logbook.note_sent(send);
     }
 
     fn abandon(&self, ticket: Ticket, error: Error) {

@@ -289,10 +289,12 @@ impl<'a> Driver<'a> {
             }
             actor.attention.store(Attention::None as u8, Relaxed);
             let at = self.actors.len();
+            let mut overdue = Vec::new();
             all |= actor.insist(Allowance::Full, |state| {
                 state.advance();
                 if checks_stalls {
                     state.check_for_stall();
+                    overdue = state.newly_overdue();
                 }
                 let is_idle = state.is_idle()
                     && (state.fault.is_some()
@@ -308,6 +310,9 @@ impl<'a> Driver<'a> {
                     }
                 }
             });
+            if !overdue.is_empty() {
+                actor.warn_of(overdue);
+            }
         }
         all
     }

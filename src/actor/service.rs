@@ -45,6 +45,11 @@ pub(crate) trait Service: Any + Send {
 
     /// The ranks that pending operations wait for. After a long wait they are asked if they are there.
     fn awaited(&self) -> Vec<usize>;
+
+    /// What a report calls the pending operations.
+    fn describe(&self) -> &'static str {
+        "a window or recovery operation"
+    }
 }
 
 /// Work for an actor's services, which ends the ticket that it is given or stores it.

@@ -12,7 +12,7 @@ use std::task::{self, Poll};
 use super::ledger::Ledger;
 use super::mail::Mail;
 use super::slots::{self, Slots};
-use super::{Peers, Stub, Ticket};
+use super::{Actor, Peers, Stub, Ticket};
 use crate::buffer::{Buffer, Storage};
 use crate::collective::host::FlatRound;
 use crate::collective::{self, Algorithm, Call};
@@ -50,9 +50,16 @@ impl Core {
     }
 
     #[inline(always)]
+    pub fn begin_call(&self, signature: Signature) -> Result<()> {
+        self.ledger.begin(signature).map(|()| self.peers.logbook.begin_collective(signature))
+    }
+
+    #[inline(always)]
     pub fn end_call(&self) -> Result<()> {
         self.slots.done_reading(&self.peers);
-        self.ledger.end(&self.peers, &self.mail.borrow())
+        self.ledger
+            .end(&self.peers, &self.mail.borrow())
+            .map(|()| self.peers.logbook.end_collective())
     }
 
     async fn pace(&self, bytes: usize) {
@@ -75,6 +82,13 @@ impl Session {
     /// long as a call follows before it is asked for again.
     pub fn new_context(&self) -> Context {
         self.peers().context.child(self.core.ledger.started())
+    }
+
+    /// Names `child`, which this job, of `kind`, is opening.
+    pub fn christen(&self, child: &Actor, kind: Kind) {
+        let Peers { logbook, context, .. } = self.peers();
+        let (kind, number) = (kind.name(), self.core.ledger.started());
+        child.logbook.christen(&logbook.name(*context), format_args!("{kind}#{number}"));
     }
 
     /// A region for the calls of this job. The memory outlasts them even if `buffer` does not.
@@ -118,7 +132,7 @@ impl Session {
 
     #[inline(always)]
     fn begin(&self, signature: Signature) -> Result<()> {
-        self.core.ledger.begin(signature.forcing(self.forced.map_or(0, |forced| forced as u8)))?;
+        self.core.begin_call(signature.forcing(self.forced.map_or(0, |forced| forced as u8)))?;
         self.core.ledger.check_mail(self.peers(), &self.core.mail.borrow())
     }
 }

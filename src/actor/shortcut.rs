@@ -45,6 +45,9 @@ impl Actor {
     #[inline]
     pub fn try_send(self: &Arc<Self>, send: &protocol::Send) -> bool {
         waiter::note_send();
+        if self.is_watched() {
+            return false;
+        }
         let Some(held) = self.state.try_take() else { return false };
         let sent = held.refusal.is_none() && send.try_eagerly(held.peers());
         self.put_down(held);
@@ -55,7 +58,7 @@ impl Actor {
     pub fn try_flat(self: &Arc<Self>, signature: Signature, call: &Call) -> Flat<'_> {
         let members = &*self.members;
         let round = FlatRound::of(call, members.local_rank, members.local.len());
-        let Some(round) = round.filter(|_| members.hosts.count() == 1) else {
+        let Some(round) = round.filter(|_| members.hosts.count() == 1 && !self.is_watched()) else {
             return Flat::NotBegun;
         };
         let Some(held) = self.state.try_take() else { return Flat::NotBegun };
@@ -67,7 +70,7 @@ impl Actor {
         self.enlist();
         let (core, host) = (&*held.core, HostView(&held.core));
         let attempt = || -> Result<bool> {
-            core.ledger.begin(signature)?;
+            core.begin_call(signature)?;
             round.publish(&host)?;
             host.publish()?;
             let Some(stepped) = waiter::linger(Awaited::Collective, || host.poll_step()) else {
@@ -100,7 +103,8 @@ impl Actor {
         take: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Option<Envelope> {
         let endpoint = &*self.endpoint;
-        let position = endpoint.peer(self.members.group.world_ranks()[source]).position?;
+        let peer = endpoint.peer(self.members.group.world_ranks()[source]);
+        let position = peer.position.filter(|_| !self.is_watched())?;
         // The inflow comes first, so that no earlier frame can be on its way to our mailbox.
         let mut inflow = endpoint.inflow.try_take()?;
         let mut caught = None;
@@ -125,6 +129,7 @@ impl Actor {
                     caught.is_some()
                 });
             }
+            caught.inspect(|envelope| self.logbook.note_received(envelope));
             self.put_down(held);
         }
         endpoint.put_down(inflow);

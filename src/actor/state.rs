@@ -6,6 +6,7 @@ use super::collectives::Collectives;
 use super::command::{Closure, Command, Departure};
 use super::fault::Fault;
 use super::mail::Mail;
+use super::overdue::Ages;
 use super::service::Services;
 use super::session::Core;
 use super::stall::Stall;
@@ -28,6 +29,7 @@ pub(super) struct State {
     /// Whether the actor has finished its own work, and said so.
     pub is_closed: bool,
     pub stall: Stall,
+    pub ages: Ages,
     /// The communicator whose closing would mean that this one will never be opened by a peer.
     pub ancestor: Context,
 }
@@ -48,6 +50,7 @@ impl State {
             closure: None,
             is_closed: false,
             stall: Stall::default(),
+            ages: Ages::default(),
             ancestor,
         }
     }
@@ -105,6 +108,7 @@ impl State {
                 peers.finish(ticket, Err(finalized()))
             }
             (Command::Errand(errand, ticket), why) => {
+                peers.logbook.errands.add(1);
                 errand(&mut self.services, peers, why.map_or(Ok(()), Err), ticket)
             }
             (Command::Poison(why), _) => self.raise(0, why),

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
+use super::watch::Watch;
 use crate::collective::Algorithm;
 use crate::error::Result;
 use crate::protocol::Delivery;
@@ -54,6 +55,7 @@ pub(crate) struct Stub<Owner: ?Sized> {
     state: AtomicU8,
     waker: Mutex<Option<Waker>>,
     result: UnsafeCell<Option<Result<Outcome>>>,
+    watch: Option<Box<Watch>>,
     /// Keeps the operation's regions and operator alive and in place.
     owner: UnsafeCell<Owner>,
 }
@@ -64,8 +66,19 @@ unsafe impl<Owner: ?Sized + Send> Sync for Stub<Owner> {}
 impl<Owner> Stub<Owner> {
     #[inline(always)]
     pub fn new(owner: Owner) -> Arc<Self> {
+        Self::watched(owner, None)
+    }
+
+    #[inline(always)]
+    pub fn watched(owner: Owner, watch: Option<Box<Watch>>) -> Arc<Self> {
         let (state, owner) = (AtomicU8::new(0), UnsafeCell::new(owner));
-        Arc::new(Self { state, waker: Mutex::new(None), result: UnsafeCell::new(None), owner })
+        Arc::new(Self {
+            state,
+            waker: Mutex::new(None),
+            result: UnsafeCell::new(None),
+            watch,
+            owner,
+        })
     }
 }
 
@@ -73,6 +86,11 @@ impl<Owner: ?Sized> Stub<Owner> {
     #[inline(always)]
     pub fn is_done(&self) -> bool {
         self.state.load(Acquire) & DONE != 0
+    }
+
+    #[inline(always)]
+    pub fn watch(&self) -> Option<&Watch> {
+        self.watch.as_deref()
     }
 
     /// Ends the operation, and tells whether the caller had abandoned it.

@@ -57,6 +57,9 @@ impl Communicator {
     ) -> Result<(Option<Self>, Algorithm)> {
         let (endpoint, context) = (&session.peers().endpoint, session.new_context());
         let child = members.map(|members| Self::open(endpoint, members, context, session.forced));
+        if let Some(child) = &child {
+            session.christen(&child.actor, kind);
+        }
         Ok((child, session.run(kind, &Call::barrier()).await?))
     }
 
@@ -112,6 +115,7 @@ impl Communicator {
         let open = || {
             let actor = Actor::open(endpoint, members.clone(), context, self.family.root.context);
             actor.assign(self.progress_thread());
+            actor.logbook.christen(&self.actor.name(), format_args!("scope({key})"));
             actor
         };
         let actor = self.family.scopes.lock().unwrap().entry(context).or_insert_with(open).clone();

@@ -140,7 +140,7 @@ impl<T> Request<T> {
         post: impl FnOnce(&mut Owner, Ticket) -> Option<ReceiveId>,
         finish: impl FnOnce(Owner, Outcome) -> Result<T> + Send + 'static,
     ) -> Self {
-        let ticket = Stub::new(Some((owner, finish)));
+        let ticket = Stub::watched(Some((owner, finish)), actor.watch(operation));
         // SAFETY: nobody else has the ticket yet, and `post` is done with the owner before it posts.
         let (owner, _) = unsafe { &mut *ticket.owner() }.as_mut().expect("just filled");
         let receive = post(owner, ticket.clone());
@@ -212,7 +212,12 @@ impl<T> Request<T> {
     #[inline(always)]
     pub(crate) fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match &mut self.state {
-            State::Running(Running { actor, ticket, wait, .. }) => wait.poll(actor, ticket, cx),
+            State::Running(Running { actor, ticket, wait, .. }) => {
+                if let Some(watch) = ticket.watch() {
+                    watch.note_awaited();
+                }
+                wait.poll(actor, ticket, cx)
+            }
             State::Compound(compound) => compound.poll_end(cx),
             State::Ready(_) | State::Caught(_) | State::Taken => Poll::Ready(()),
         }

@@ -74,6 +74,8 @@ pub(crate) struct Config {
     pub peer_timeout: Duration,
     /// How long an operation waits before it logs what for.
     pub stall_warning: Option<Duration>,
+    /// Whether the launcher wants a timeline.
+    pub trace: bool,
     /// Whether the job lives in one process, which therefore is not a rank's to end.
     pub ranks_are_threads: bool,
 }
@@ -91,6 +93,7 @@ impl Default for Config {
             startup_timeout: Duration::from_secs(120),
             peer_timeout: Duration::from_secs(10),
             stall_warning: Some(Duration::from_secs(60)),
+            trace: false,
             ranks_are_threads: false,
         }
     }
@@ -124,6 +127,7 @@ impl Config {
             startup_timeout: timeout("UNISONO_STARTUP_TIMEOUT", self.startup_timeout)?,
             peer_timeout: timeout("UNISONO_PEER_TIMEOUT", self.peer_timeout)?,
             stall_warning: stall_warning.map(|after| after.min(FOREVER)),
+            trace: variables.get("UNISONO_TRACE", parse::switch)?.unwrap_or(self.trace),
             ranks_are_threads: self.ranks_are_threads,
         };
         config.check().map_err(|cause| Error::new(ErrorKind::Config, cause))?;

@@ -54,6 +54,9 @@ pub(crate) trait Wire {
 
     fn complete(&self, ticket: Self::Ticket, result: Result<Delivery>);
 
+    /// `send` has gone, and is about to end well.
+    fn note_sent(&self, _send: &Send) {}
+
     /// Fails an operation whose memory a peer may still be reading, and keeps that memory.
     fn abandon(&self, ticket: Self::Ticket, error: Error);
 

@@ -62,6 +62,7 @@ impl Send {
             && wire.account(to).try_spend(data.len());
         if can {
             data.read(|bytes| wire.send(to, Body::Eager(channel), bytes));
+            wire.note_sent(self);
         }
         can
     }
@@ -84,7 +85,11 @@ impl<Ticket> Sender<Ticket> {
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Send> {
-        self.offered.values().chain(&self.accepted).map(|outgoing| &outgoing.send)
+        self.transfers().map(|(_, send)| send)
+    }
+
+    pub fn transfers(&self) -> impl Iterator<Item = (TransferId, &Send)> {
+        self.offered.values().chain(&self.accepted).map(|outgoing| (outgoing.id, &outgoing.send))
     }
 
     pub fn start(&mut self, wire: &impl Wire<Ticket = Ticket>, send: Send, ticket: Ticket) {
@@ -127,7 +132,10 @@ impl<Ticket> Sender<Ticket> {
         wire.account(from).offer_ended();
         match answer {
             Body::Accept(_) => self.accepted.push_back(outgoing),
-            Body::Taken(_) => wire.complete(outgoing.ticket, Ok(Delivery::Done)),
+            Body::Taken(_) => {
+                wire.note_sent(&outgoing.send);
+                wire.complete(outgoing.ticket, Ok(Delivery::Done));
+            }
             _ => {
                 let cause = format!(
                     "rank {from} is done with this communicator, and never received the message"
@@ -156,6 +164,7 @@ impl<Ticket> Sender<Ticket> {
             if *streamed < send.data.len() {
                 at += 1;
             } else if let Some(sent) = self.accepted.remove(at) {
+                wire.note_sent(&sent.send);
                 wire.complete(sent.ticket, Ok(Delivery::Done));
             }
         }

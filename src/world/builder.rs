@@ -5,12 +5,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::join::{forced_algorithm, join, runtime};
-use super::{Remains, World};
+use super::{Remains, World, diagnosis};
 use crate::bootstrap;
 use crate::comm::Request;
 use crate::config::{Config, Transport};
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{self, OnFailure, RankStatus, tether};
+use crate::launch::{self, OnFailure, tether};
 
 /// Joins the job that a launcher started this process in, with the default settings.
 ///
@@ -106,6 +106,14 @@ impl Builder {
         self
     }
 
+    /// How long an operation may wait before it logs, once, what it waits for; a minute by default,
+    /// and never if `None`. The warning goes to `tracing`, or to standard error if there is no global
+    /// subscriber. The operation goes on waiting. `UNISONO_STALL_WARNING`.
+    pub fn stall_warning(mut self, after: impl Into<Option<Duration>>) -> Self {
+        self.config.stall_warning = after.into();
+        self
+    }
+
     /// As [`init`], with these settings.
     pub fn init(self) -> Request<World> {
         static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
@@ -129,8 +137,7 @@ impl Builder {
             join(meeting, config, REMAINS.clone()).await
         })?;
         world.is_whole_process = true;
-        let rank = world.rank();
-        tether::attach(Arc::new(move || RankStatus { rank, communicators: Vec::new() }));
+        diagnosis::attach(&world.actor.endpoint)?;
         Ok(world)
     }
 }

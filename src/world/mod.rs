@@ -1,6 +1,7 @@
 //! Joining a job, and leaving it.
 
 mod builder;
+mod diagnosis;
 mod join;
 mod local;
 
