@@ -4,4 +4,4 @@ mod check;
 mod local;
 mod ranks;
 mod remote;
-mod rig;
+pub mod rig;

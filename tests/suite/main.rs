@@ -1,6 +1,8 @@
 //! Tests across real processes. They share one binary, because linking is slow.
 
 #[cfg(feature = "cli")]
+mod diagnosis;
+#[cfg(feature = "cli")]
 mod launcher;
 
 mod arguments;
