@@ -75,7 +75,7 @@ pub(super) struct Connection {
     pub unanswered: usize,
     greeting: Vec<u8>,
     may_be_readable: [bool; Lane::COUNT],
-    /// When a greeted peer was last heard from. Until then, when the connection began.
+    /// When a datagram last bore this connection's ID, which no outsider can guess.
     heard_at: Instant,
     pinged_at: Instant,
 }
@@ -109,9 +109,7 @@ impl Connection {
     pub fn receive(&mut self, now: Instant, datagram: ConnectionEvent, len: usize) {
         self.quic.handle_event(datagram);
         self.unanswered += len;
-        if self.is_greeted() {
-            self.heard_at = now;
-        }
+        self.heard_at = now;
     }
 
     pub fn next_notice(

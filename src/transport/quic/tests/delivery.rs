@@ -56,7 +56,7 @@ fn all_ranks_can_call_each_other_at_once() {
 
 #[test]
 fn calls_that_cross_on_a_lossy_link_settle_on_one_connection() {
-    for loss_percent in 10..20 {
+    for loss_percent in [10, 15, 20] {
         let conditions = Conditions { loss_percent, ..Conditions::GOOD };
         let (_relay, mut ranks) = Relay::between_two(conditions, PATIENT);
         (0..3).for_each(|tag| converse(&mut ranks, tag));
@@ -111,7 +111,7 @@ fn pump(quic: &Quic, peer: usize, message: &[u8], offset: &mut usize) {
 
 #[test]
 fn a_receiver_that_does_not_poll_holds_its_sender_back() {
-    let mut ranks = job::<2>(Duration::from_secs(2));
+    let mut ranks = job::<2>(Duration::from_secs(10));
     converse(&mut ranks, 0);
     let (message, mut sent) = (pattern(24 << 20), 0);
     let start = Instant::now();

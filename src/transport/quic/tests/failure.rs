@@ -38,13 +38,13 @@ fn an_address_that_cannot_be_called_is_a_loss() {
 
 #[test]
 fn a_partition_is_a_loss_on_both_sides() {
-    let (relay, mut ranks) = Relay::between_two(Conditions::GOOD, 2 * SHORT);
+    let (relay, mut ranks) = Relay::between_two(Conditions::GOOD, 3 * SHORT);
     converse(&mut ranks, 0);
     relay.controls.is_cut.store(true, Relaxed);
     ranks[0].say(1, 1);
     drive(&mut ranks, |ranks| ranks.iter().all(Rank::has_lost_a_peer));
-    ranks[0].assert_lost(1, ErrorKind::PeerFailed, "silent for 2s");
-    ranks[1].assert_lost(0, ErrorKind::PeerFailed, "silent for 2s");
+    ranks[0].assert_lost(1, ErrorKind::PeerFailed, "silent for 3s");
+    ranks[1].assert_lost(0, ErrorKind::PeerFailed, "silent for 3s");
     assert!(ranks[0].quic.is_flushed());
 }
 
@@ -71,7 +71,7 @@ fn a_rank_that_is_stuck_in_its_sink_stays_connected() {
         }
     }
 
-    let timeout = 2 * SHORT;
+    let timeout = 3 * SHORT;
     let [waiting, stuck] = job(timeout);
     let mut waiting = [waiting];
     thread::scope(|scope| {

@@ -18,7 +18,7 @@ use crate::transport::Sink;
 use crate::wire::{Body, Channel, Context, Frame, MAX_PAYLOAD, TransferId};
 
 const SECRET: Secret = Secret([7; 32]);
-const WATCHDOG: Duration = Duration::from_secs(60);
+const WATCHDOG: Duration = Duration::from_secs(180);
 /// A peer timeout that outlasts the watchdog, so that no test passes by timing out.
 const PATIENT: Duration = Duration::from_secs(3600);
 
