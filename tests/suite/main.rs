@@ -14,7 +14,6 @@ mod conformance;
 mod elements;
 mod examples;
 mod job;
-mod job;
 mod limits;
 mod messages;
 mod objects;
