@@ -36,6 +36,8 @@ fn rank() -> Result<()> {
     match &scene[..] {
         "stuck" => stuck(&world)?,
         "stuck operator" => stuck_operator(&world)?,
+        "locked out" => locked_out(&world)?,
+        "idle" => idle(&world),
         "late" => late(&world)?,
         "overlap" => overlap(&world)?,
         "counted" => counted(&world)?,
@@ -130,6 +132,48 @@ fn a_rank_answers_from_within_an_operator() {
   rank 1",
     ];
     expect_report(&rig, &mut job(&rig, "stuck operator", "-n 2"), 2, &expected);
+}
+
+fn locked_out(world: &World) -> Result<()> {
+    let window = world.win_allocate::<u8>(1).wait()?;
+    let _held = (world.rank() == 0).then(|| window.lock(0).wait()).transpose()?;
+    world.barrier().wait()?;
+    let _wanted = (world.rank() == 1).then(|| window.lock(0));
+    stay()
+}
+
+#[test]
+fn a_report_shows_the_wait_for_a_lock() {
+    let rig = Rig::new();
+    let expected =
+        ["    world/win_allocate#", "pending   a window or recovery operation: waits for rank 0\n"];
+    for transport in TRANSPORTS {
+        expect_report(
+            &rig,
+            &mut job(&rig, "locked out", &format!("-n 2 {transport}")),
+            2,
+            &expected,
+        );
+    }
+}
+
+fn idle(world: &World) {
+    let resident = || {
+        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * rustix::param::page_size()
+    };
+    let before = resident();
+    (0..MANY).for_each(|key| drop(world.scope(key as u64)));
+    let each = (resident() - before) / MANY;
+    assert!(each < 4 << 10, "{each} bytes");
+    println!("{each} bytes each");
+}
+
+#[test]
+fn an_idle_communicator_with_its_name_and_logbook_takes_under_4_kib() {
+    let rig = Rig::new();
+    let ended = rig.run(&mut job(&rig, "idle", "-n 1"));
+    assert!(ended.status == Some(0) && ended.out.contains("bytes each"), "{ended:#?}");
 }
 
 /// Rank 1 holds rank 0 up until the test lets it go.
