@@ -18,6 +18,8 @@ mod built_in;
 mod kernel;
 mod located;
 mod reducer;
+#[cfg(test)]
+mod tests;
 
 pub use built_in::{
     And, Average, BitAnd, BitOr, BitXor, Max, Min, NoOp, Or, Product, Replace, Sum, Xor,

@@ -93,12 +93,15 @@ fn matching_against_100_000_is_not_quadratic() {
     });
 }
 
-/// A thousand operations on communicators that are made for them.
+/// A thousand operations on communicators and a window that are made for them.
 async fn churn(world: &World) -> Outcome {
     let (comm, peer) = (world.dup().await?, 1 - world.rank());
     let scope = comm.scope(1);
     assert_eq!(scope.iallreduce(vec![1u64; 5000], Sum).await?[0], 2);
     comm.iallreduce(Buffer::<u64>::zeroed(5000), Sum).await?;
+    let window = comm.win_allocate::<u64>(1000).await?;
+    assert_eq!(window.fetch_and_op(1, peer, 0, Sum).await?, 0);
+    window.fence().await?;
     for _ in 0..10 {
         drop(comm.recv::<u8>(Any, Any));
         let receives: Vec<_> = (0..33).map(|tag| comm.recv::<u64>(peer, tag)).collect();
