@@ -93,6 +93,14 @@ impl<Owner: ?Sized> Stub<Owner> {
         self.watch.as_deref()
     }
 
+    /// Tells the watch, if there is one, that the caller wants the result.
+    #[inline(always)]
+    pub fn note_awaited(&self) {
+        if let Some(watch) = self.watch() {
+            watch.note_awaited();
+        }
+    }
+
     /// Ends the operation, and tells whether the caller had abandoned it.
     ///
     /// # Safety

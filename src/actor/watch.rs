@@ -88,7 +88,7 @@ impl Actor {
 
 impl Watch {
     #[cold]
-    pub fn note_awaited(&self) {
+    pub(super) fn note_awaited(&self) {
         self.0.lock().unwrap().first_awaited.get_or_insert_with(Instant::now);
     }
 

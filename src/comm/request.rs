@@ -213,9 +213,7 @@ impl<T> Request<T> {
     pub(crate) fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match &mut self.state {
             State::Running(Running { actor, ticket, wait, .. }) => {
-                if let Some(watch) = ticket.watch() {
-                    watch.note_awaited();
-                }
+                ticket.note_awaited();
                 wait.poll(actor, ticket, cx)
             }
             State::Compound(compound) => compound.poll_end(cx),
@@ -286,7 +284,12 @@ impl<T> Future for Request<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        ready!(waiter::take_turns(cx));
+        if waiter::take_turns(cx).is_pending() {
+            if let State::Running(running) = &self.state {
+                running.ticket.note_awaited();
+            }
+            return Poll::Pending;
+        }
         ready!(self.poll_end(cx));
         Poll::Ready(self.take())
     }
