@@ -74,6 +74,8 @@ pub(crate) struct Receiver<Ticket> {
     waiting: Queue<Message<Ticket>>,
     claimed: BTreeMap<u64, Message<Ticket>>,
     incoming: BTreeMap<TransferKey, Incoming<Ticket>>,
+    /// The incoming message of each receive that is a taker, by its id.
+    takers: BTreeMap<u64, TransferKey>,
     /// The incoming messages that we copy out of their senders' memory.
     pulling: VecDeque<TransferKey>,
 }
@@ -86,6 +88,7 @@ impl<Ticket> Default for Receiver<Ticket> {
             waiting: Queue::default(),
             claimed: BTreeMap::new(),
             incoming: BTreeMap::new(),
+            takers: BTreeMap::new(),
             pulling: VecDeque::new(),
         }
     }
@@ -275,6 +278,7 @@ impl<Ticket> Receiver<Ticket> {
             let Some(incoming) = self.incoming.get_mut(&(source, id)) else {
                 return wire.complete(receive.ticket, Err(cut_short(wire, source)));
             };
+            self.takers.insert(receive.id.0, (source, id));
             incoming.taker = Taker::Heir(receive);
             return self.settle(wire, (source, id));
         }
@@ -312,6 +316,7 @@ impl<Ticket> Receiver<Ticket> {
         } else {
             self.pulling.push_back(key);
         }
+        self.takers.insert(receive.id.0, key);
         let (ticket, taker) = (receive.ticket, Taker::First(receive.id));
         self.incoming.insert(key, Incoming { receipt, place, filled: 0, ticket, taker });
     }
@@ -372,6 +377,7 @@ impl<Ticket> Receiver<Ticket> {
         let Some(Incoming { receipt, ticket, taker, .. }) = self.incoming.remove(&key) else {
             return;
         };
+        taker.id().map(|id| self.takers.remove(&id.0));
         if let Taker::Heir(heir) = taker {
             let message = Message {
                 envelope: receipt.envelope,
@@ -388,11 +394,10 @@ impl<Ticket> Receiver<Ticket> {
         if let Some(receive) = self.posted.remove(id.0) {
             return wire.complete(receive.ticket, Ok(Delivery::Done));
         }
-        let found = self.incoming.iter_mut().find(|(_, incoming)| match &incoming.taker {
-            Taker::First(taker) | Taker::Heir(Receive { id: taker, .. }) => *taker == id,
-            Taker::Vacant => false,
-        });
-        if let (Some((&(_, transfer), incoming)), Recall::Always) = (found, how) {
+        if how == Recall::Always
+            && let Some(key @ (_, transfer)) = self.takers.remove(&id.0)
+            && let Some(incoming) = self.incoming.get_mut(&key)
+        {
             if let Taker::Heir(heir) = std::mem::replace(&mut incoming.taker, Taker::Vacant) {
                 wire.release(heir.ticket);
             }
@@ -482,6 +487,7 @@ impl<Ticket> Receiver<Ticket> {
         for (key, incoming) in std::mem::take(&mut self.incoming) {
             match verdict(pattern_of(&incoming.receipt.envelope)) {
                 Some(error) if !incoming.is_whole() => {
+                    incoming.taker.id().map(|id| self.takers.remove(&id.0));
                     if let Taker::Heir(heir) = incoming.taker {
                         wire.complete(heir.ticket, Err(error.clone()));
                     }
@@ -489,6 +495,15 @@ impl<Ticket> Receiver<Ticket> {
                 }
                 _ => _ = self.incoming.insert(key, incoming),
             }
+        }
+    }
+}
+
+impl<Ticket> Taker<Ticket> {
+    fn id(&self) -> Option<ReceiveId> {
+        match *self {
+            Self::First(id) | Self::Heir(Receive { id, .. }) => Some(id),
+            Self::Vacant => None,
         }
     }
 }

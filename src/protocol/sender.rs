@@ -41,7 +41,8 @@ struct Outgoing<Ticket> {
 pub(crate) struct Sender<Ticket> {
     next_id: u64,
     offered: BTreeMap<TransferId, Outgoing<Ticket>>,
-    accepted: VecDeque<Outgoing<Ticket>>,
+    /// A line for each receiver that has any, so that one without room costs a turn only one look.
+    accepted: Vec<VecDeque<Outgoing<Ticket>>>,
 }
 
 impl Send {
@@ -68,10 +69,27 @@ impl Send {
     }
 }
 
+impl<Ticket> Outgoing<Ticket> {
+    /// Sends pieces as far as room and the turn allow. True once the last has gone.
+    fn stream(&mut self, wire: &impl Wire) -> bool {
+        let Send { to, data, .. } = self.send;
+        while self.streamed < data.len() {
+            let end = data.len().min(self.streamed + wire.piece_len(to));
+            if !(wire.has_room(to) && wire.spend(end - self.streamed)) {
+                return false;
+            }
+            let body = Body::Data { id: self.id, offset: self.streamed as u64 };
+            data.slice(self.streamed..end).read(|piece| wire.send(to, body, piece));
+            self.streamed = end;
+        }
+        true
+    }
+}
+
 impl<Ticket> Sender<Ticket> {
     /// Its transfers' ids are even or odd, as `lane` is.
     pub fn new(lane: u64) -> Self {
-        Self { next_id: lane, offered: BTreeMap::new(), accepted: VecDeque::new() }
+        Self { next_id: lane, offered: BTreeMap::new(), accepted: Vec::new() }
     }
 
     #[inline]
@@ -89,7 +107,10 @@ impl<Ticket> Sender<Ticket> {
     }
 
     pub fn transfers(&self) -> impl Iterator<Item = (TransferId, &Send)> {
-        self.offered.values().chain(&self.accepted).map(|outgoing| (outgoing.id, &outgoing.send))
+        self.offered
+            .values()
+            .chain(self.accepted.iter().flatten())
+            .map(|outgoing| (outgoing.id, &outgoing.send))
     }
 
     pub fn start(&mut self, wire: &impl Wire<Ticket = Ticket>, send: Send, ticket: Ticket) {
@@ -131,7 +152,7 @@ impl<Ticket> Sender<Ticket> {
         let Some(outgoing) = self.offered.remove(&id) else { return };
         wire.account(from).offer_ended();
         match answer {
-            Body::Accept(_) => self.accepted.push_back(outgoing),
+            Body::Accept(_) => self.line_up(outgoing),
             Body::Taken(_) => {
                 wire.note_sent(&outgoing.send);
                 wire.complete(outgoing.ticket, Ok(Delivery::Done));
@@ -148,26 +169,24 @@ impl<Ticket> Sender<Ticket> {
         }
     }
 
-    /// Streams accepted messages, oldest first, as far as room and the turn allow.
+    fn line_up(&mut self, outgoing: Outgoing<Ticket>) {
+        match self.accepted.iter_mut().find(|line| line[0].send.to == outgoing.send.to) {
+            Some(line) => line.push_back(outgoing),
+            None => self.accepted.push(VecDeque::from([outgoing])),
+        }
+    }
+
+    /// Streams each receiver's accepted messages, oldest first, as far as room and the turn allow.
     pub fn advance(&mut self, wire: &impl Wire<Ticket = Ticket>) {
-        let mut at = 0;
-        while let Some(Outgoing { id, send, streamed, .. }) = self.accepted.get_mut(at) {
-            while *streamed < send.data.len() && wire.has_room(send.to) {
-                let end = send.data.len().min(*streamed + wire.piece_len(send.to));
-                if !wire.spend(end - *streamed) {
-                    return;
-                }
-                let body = Body::Data { id: *id, offset: *streamed as u64 };
-                send.data.slice(*streamed..end).read(|piece| wire.send(send.to, body, piece));
-                *streamed = end;
-            }
-            if *streamed < send.data.len() {
-                at += 1;
-            } else if let Some(sent) = self.accepted.remove(at) {
+        self.accepted.retain_mut(|line| {
+            while line.front_mut().is_some_and(|outgoing| outgoing.stream(wire))
+                && let Some(sent) = line.pop_front()
+            {
                 wire.note_sent(&sent.send);
                 wire.complete(sent.ticket, Ok(Delivery::Done));
             }
-        }
+            !line.is_empty()
+        });
     }
 
     /// Fails each send for which `verdict` gives an error.
@@ -184,10 +203,10 @@ impl<Ticket> Sender<Ticket> {
             wire.account(outgoing.send.to).offer_ended();
             wire.abandon(outgoing.ticket, error);
         }
-        for outgoing in std::mem::take(&mut self.accepted) {
+        for outgoing in std::mem::take(&mut self.accepted).into_iter().flatten() {
             match verdict(&outgoing.send) {
                 Some(error) => wire.complete(outgoing.ticket, Err(error)),
-                None => self.accepted.push_back(outgoing),
+                None => self.line_up(outgoing),
             }
         }
     }

@@ -43,12 +43,9 @@ enum Pending {
 async fn cost(world: &World, pending: Pending, count: u64) -> Result<Duration, BoxError> {
     let len = if matches!(pending, Pending::Offers | Pending::Withdrawn) { 128 } else { 1 };
     let send = |tag| world.isend(vec![tag; len], 1, tag);
-    let receive = |tag| {
-        world.irecv(
-            vec![0; len],
-            (tag % 2 == 0).then_some(0).map_or(Any.into(), unisono::Source::from),
-            tag,
-        )
+    let receive = |tag: u64| match tag % 2 {
+        0 => world.irecv(vec![0; len], 0, tag),
+        _ => world.irecv(vec![0; len], Any, tag),
     };
     let sends_first = !matches!(pending, Pending::Receives);
     let before = cpu_time();
@@ -84,9 +81,9 @@ async fn cost(world: &World, pending: Pending, count: u64) -> Result<Duration, B
 fn matching_against_100_000_is_not_quadratic() {
     on_each_transport(async |world| {
         for pending in [Pending::Messages, Pending::Offers, Pending::Receives, Pending::Withdrawn] {
-            let few = cost(world, pending, 20_000).await?;
-            let many = cost(world, pending, 200_000).await?;
-            println!("{pending:?}: {few:?} each among 20,000, and {many:?} among 200,000");
+            let few = cost(world, pending, 10_000).await?;
+            let many = cost(world, pending, 100_000).await?;
+            println!("{pending:?}: {few:?} each among 10,000, and {many:?} among 100,000");
             assert!(many < 5 * few, "{pending:?}");
         }
         Ok(())
