@@ -63,6 +63,7 @@ impl State {
         }
         self.is_closed = true;
         self.core.mail.borrow_mut().receiver.refuse(peers, |_| true);
+        self.services.iter_mut().for_each(|service| service.closed(peers));
         for member in peers.members.local.iter().filter(|member| member.rank != peers.members.rank)
         {
             // The cause goes first, or the peer would blame us.

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{Peers, Ticket};
+use super::{Peers, Recovery, Ticket};
 use crate::error::{Error, Result};
 use crate::wire::ServiceId;
 
@@ -26,6 +26,9 @@ pub(crate) trait Service: Any + Send {
 
     /// The communicator is poisoned or revoked.
     fn poisoned(&mut self, peers: &Peers, why: &Error);
+
+    /// This rank is done with the communicator, and no service is busy.
+    fn closed(&mut self, _peers: &Peers) {}
 
     /// The rank is leaving the job: every pending operation must end now.
     fn stopped(&mut self, peers: &Peers, why: &Error);
@@ -72,7 +75,7 @@ impl Services {
         self.0.iter_mut().find(|(known, _)| *known == id).map(|(_, service)| &mut **service)
     }
 
-    /// A frame for a service that does not exist here is dropped.
+    /// A frame for a service that does not exist here is dropped, unless any rank may start it.
     pub(super) fn receive(
         &mut self,
         peers: &Peers,
@@ -80,6 +83,9 @@ impl Services {
         from: usize,
         payload: &[u8],
     ) -> Result<()> {
+        if id == ServiceId::AGREEMENT {
+            return Recovery::of(self, peers).receive(peers, from, payload);
+        }
         self.find(id).map_or(Ok(()), |service| service.receive(peers, from, payload))
     }
 

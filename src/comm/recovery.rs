@@ -1,10 +1,143 @@
 //! What ranks can do after a failure: give up, or go on without the dead.
 
-use super::Communicator;
-use crate::actor::Abort;
+use super::{Communicator, Request};
+use crate::actor::{Abort, Command, Motion, Peers, Recovery, Ticket};
+use crate::error::{Error, ErrorKind};
 use crate::launch::tether;
+use crate::protocol::agreement::RankSet;
 
 impl Communicator {
+    /// Fails every operation on this communicator, pending or yet to come, on all its ranks, with
+    /// [`Revoked`](ErrorKind::Revoked). It is how a rank that has met a failure gets the others out
+    /// of waiting for it. One rank's call is enough, and it does not wait.
+    ///
+    /// [`agree`](Self::agree), [`shrink`](Self::shrink) and [`next_failure`](Self::next_failure)
+    /// go on working. So do scopes and duplicates, which are communicators of their own.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let never = world.recv::<u8>(0, 7);
+    /// world.revoke();
+    /// assert_eq!(never.await.unwrap_err().kind(), unisono::ErrorKind::Revoked);
+    /// # world.finalize().await }
+    /// ```
+    pub fn revoke(&self) {
+        let cause = format!("rank {} revoked the communicator", self.rank());
+        self.actor.tell(Command::Poison(Error::new(ErrorKind::Revoked, cause)));
+    }
+
+    /// Whether `flag` is true on all the ranks that are left. They all get the same answer, however
+    /// many die meanwhile and whatever has become of the communicator.
+    ///
+    /// Every rank that is alive and still has the communicator must call it. `agree` and
+    /// [`shrink`](Self::shrink) pair up in call order, apart from the collectives.
+    ///
+    /// Across hosts, ranks that are alive can count each other as dead. They then go on as separate
+    /// groups, each with its own answer; no later `shrink` puts ranks together whose answers differed.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let sum = world.iallreduce(1, unisono::op::Sum).await;
+    /// if world.agree(sum.is_ok()).await? {
+    ///     println!("every survivor has the sum");
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Mismatch`](ErrorKind::Mismatch) if another rank calls `shrink` in its place, and
+    /// [`Limit`](ErrorKind::Limit) above 250,000 ranks. No other rank's failure is an error.
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn agree(&self, flag: bool) -> Request<bool> {
+        self.recover("agree", move |recovery, peers, ticket| {
+            recovery.submit(peers, Motion::Agree(flag), ticket);
+        })
+    }
+
+    /// A new communicator of the ranks that are left, in the same order. It is called as
+    /// [`agree`](Self::agree) is, and all its ranks get the same one.
+    ///
+    /// A rank that dies during the call may be in it. Operations then fail as usual: shrink again.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let mut comm = world.dup().await?;
+    /// while !comm.agree(comm.barrier().await.is_ok()).await? {
+    ///     comm = comm.shrink().await?;
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`agree`](Self::agree).
+    ///
+    /// # Dropping
+    /// It runs to its end, and the new communicator is dropped.
+    pub fn shrink(&self) -> Request<Self> {
+        let (forced, thread) = (self.forced, self.progress_thread());
+        let motion = Motion::Shrink(Box::new(move |peers, members, context| {
+            let child = Self::open(&peers.endpoint, members, context, forced);
+            child.actor.assign(thread);
+            Box::new(child)
+        }));
+        self.recover("shrink", |recovery, peers, ticket| recovery.submit(peers, motion, ticket))
+    }
+
+    /// Waits until a rank that is not among `known` has died or cannot be reached, and gives it.
+    /// One that did so before the call counts. It concerns this rank alone.
+    ///
+    /// A rank that finalizes, or drops its `World` or the communicator, has not failed. So this
+    /// may wait for ever, and belongs in a `select!` or a task of its own.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let mut dead = Vec::new();
+    /// tokio::select! {
+    ///     rank = world.next_failure(&dead) => dead.push(rank?),
+    ///     () = tokio::time::sleep(std::time::Duration::from_millis(10)) => {}
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// If a rank in `known` is out of range, or [`Finalized`](ErrorKind::Finalized) once this rank
+    /// has dropped the communicator or left the job.
+    ///
+    /// # Dropping
+    /// Nothing is lost: the next call finds the same failure.
+    pub fn next_failure(&self, known: &[usize]) -> Request<usize> {
+        let mut ranks = RankSet::default();
+        for &rank in known {
+            if let Err(error) = self.check_rank("rank", rank) {
+                return Request::ready(Err(self.refuse("next_failure", error)));
+            }
+            ranks.insert(rank);
+        }
+        self.recover("next_failure", |recovery, peers, ticket| recovery.watch(peers, ranks, ticket))
+    }
+
+    fn recover<T: 'static>(
+        &self,
+        operation: &'static str,
+        errand: impl FnOnce(&mut Recovery, &Peers, Ticket) + Send + 'static,
+    ) -> Request<T> {
+        let command = |(): &mut (), ticket| {
+            Command::Errand(
+                Box::new(|services, peers, _usable, ticket| {
+                    errand(Recovery::of(services, peers), peers, ticket);
+                }),
+                ticket,
+            )
+        };
+        Request::start(&self.actor, operation, (), command, |(), outcome| Ok(outcome.into_value()))
+    }
+
     /// Ends the whole job, not only this communicator's ranks, with the exit status `code`.
     ///
     /// No destructor runs. This holds under every launcher, and with `--on-failure continue`.

@@ -1,5 +1,6 @@
 //! Point-to-point messages: matching, credit and rendezvous. Nothing here does I/O or reads a clock.
 
+pub(crate) mod agreement;
 mod credit;
 mod matching;
 mod message;

@@ -77,10 +77,7 @@ impl World {
     /// Returns once every rank has got here, left or died.
     fn meet_the_living(&self) {
         if self.farewell.barrier().wait().is_err() {
-            let ranks = 0..self.size();
-            let greetings: Vec<_> =
-                ranks.map(|rank| self.farewell.sendrecv::<u8>(&[], rank, rank, 0)).collect();
-            greetings.into_iter().for_each(|greeting| drop(greeting.wait()));
+            drop(self.farewell.agree(true).wait());
         }
     }
 

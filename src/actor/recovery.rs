@@ -1,0 +1,212 @@
+//! The service behind `agree`, `shrink` and `next_failure`. It outlives poison.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::{Members, Outcome, Peers, Service, Services, Ticket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Wire;
+use crate::protocol::agreement::{Agreement, Decision, RankSet, Vote};
+use crate::topology::Group;
+use crate::wire::{Body, Context, MAX_PAYLOAD, ServiceId, codec};
+
+/// A frame holds two sets, with a bit for each rank.
+const MAX_RANKS: usize = 250_000;
+/// [`Context::keyed`]'s purpose for shrunken communicators.
+const SHRINK: u8 = b's';
+
+/// A communicator, which this layer cannot name.
+type Child = Box<dyn Any + Send>;
+pub(crate) type Opener = Box<dyn Fn(&Peers, Arc<Members>, Context) -> Child + Send>;
+
+pub(crate) enum Motion {
+    Agree(bool),
+    /// One round settles the members, and each opens their communicator. A second with the same
+    /// members shows that all have; with fewer, they try again. So members that disagree, as
+    /// invariant A allows, never get to use one.
+    Shrink(Opener),
+}
+
+pub(crate) struct Recovery {
+    agreement: Agreement,
+    /// In call order. This rank has voted for the first.
+    motions: VecDeque<(Motion, Ticket)>,
+    /// What the running shrink has opened, and without whom.
+    trial: Option<(Child, RankSet)>,
+    watches_leaders: bool,
+    /// The dead, in the order that this rank learnt of them.
+    failed: Vec<usize>,
+    /// Each waits for a failure other than those that it knows of.
+    watchers: Vec<(RankSet, Ticket)>,
+}
+
+impl Motion {
+    fn vote(&self) -> Vote {
+        match self {
+            Self::Agree(true) => Vote::Yes,
+            Self::Agree(false) => Vote::No,
+            Self::Shrink(_) => Vote::Shrink,
+        }
+    }
+}
+
+impl Recovery {
+    pub fn of<'a>(services: &'a mut Services, peers: &Peers) -> &'a mut Self {
+        services.get(ServiceId::AGREEMENT, || {
+            let mut recovery = Self {
+                agreement: Agreement::new(peers.members.rank, peers.members.size()),
+                motions: VecDeque::new(),
+                trial: None,
+                watches_leaders: false,
+                failed: Vec::new(),
+                watchers: Vec::new(),
+            };
+            for rank in 0..peers.members.size() {
+                peers.departure(Some(rank)).inspect(|why| recovery.departed(peers, rank, why));
+            }
+            recovery
+        })
+    }
+
+    pub fn submit(&mut self, peers: &Peers, motion: Motion, ticket: Ticket) {
+        if peers.members.size() > MAX_RANKS {
+            let cause = format!("at most {MAX_RANKS} ranks can come to an agreement");
+            return peers.finish(ticket, Err(Error::new(ErrorKind::Limit, cause)));
+        }
+        self.motions.push_back((motion, ticket));
+        if self.motions.len() == 1 {
+            let decision = self.vote();
+            self.follow_up(peers, decision);
+        }
+    }
+
+    pub fn watch(&mut self, peers: &Peers, known: RankSet, ticket: Ticket) {
+        (0..peers.members.size()).for_each(|rank| peers.watch(rank));
+        // A call inside `select!` is made and dropped on every pass.
+        self.watchers.retain(|(_, ticket)| Arc::strong_count(ticket) > 1);
+        self.watchers.push((known, ticket));
+        self.tell_watchers(peers);
+    }
+
+    fn tell_watchers(&mut self, peers: &Peers) {
+        for (known, ticket) in std::mem::take(&mut self.watchers) {
+            match self.failed.iter().find(|&&rank| !known.contains(rank)) {
+                Some(&rank) => peers.finish(ticket, Ok(Outcome::Value(Box::new(rank), None))),
+                None => self.watchers.push((known, ticket)),
+            }
+        }
+    }
+
+    fn vote(&mut self) -> Option<Decision> {
+        self.agreement.vote(self.motions.front()?.0.vote())
+    }
+
+    /// Acts on a decision and on those that follow at once, and sends what there is to send.
+    fn follow_up(&mut self, peers: &Peers, mut decided: Option<Decision>) {
+        while let Some(decision) = decided {
+            if let Some(result) = self.conclude(peers, decision).transpose()
+                && let Some((_, ticket)) = self.motions.pop_front()
+            {
+                peers.finish(ticket, result.map(|value| Outcome::Value(value, None)));
+            }
+            decided = self.vote();
+        }
+        if self.is_busy() && !self.watches_leaders && self.agreement.leader() > 0 {
+            // A whole host may be gone, and its ranks should time out together, not one by one.
+            (0..peers.members.rank).for_each(|rank| peers.watch(rank));
+            self.watches_leaders = true;
+        }
+        for (to, message) in self.agreement.outbox.drain(..) {
+            if peers.departure(Some(to)).is_none()
+                && let Ok(payload) = codec::encode::<MAX_PAYLOAD>(&message)
+            {
+                peers.send(to, Body::Service(ServiceId::AGREEMENT), &payload);
+            }
+        }
+    }
+
+    /// The result of the first motion, unless it needs another round.
+    fn conclude(
+        &mut self,
+        peers: &Peers,
+        decision: Decision,
+    ) -> Result<Option<Box<dyn Any + Send>>> {
+        let (Decision { absent, votes }, trial) = (decision, self.trial.take());
+        let agreeing = votes.get(&Vote::Yes).or(votes.get(&Vote::No));
+        if let (Some(&agreeing), Some(&shrinking)) = (agreeing, votes.get(&Vote::Shrink)) {
+            let cause = format!(
+                "mismatched recovery: rank {agreeing} called agree, but rank {shrinking} called shrink"
+            );
+            let is_shrinking = matches!(self.motions.front(), Some((Motion::Shrink(_), _)));
+            let other = if is_shrinking { agreeing } else { shrinking };
+            return Err(Error::new(ErrorKind::Mismatch, cause).blaming(other));
+        }
+        match (self.motions.front(), trial) {
+            (_, Some((child, without))) if without == absent => Ok(Some(child)),
+            (Some((Motion::Shrink(open), _)), _) => {
+                let round = self.agreement.rounds_decided();
+                // Its child is not keyed: the second round lets no frame come early.
+                let context = peers.context.keyed(SHRINK, round).child(0);
+                self.trial = Some((open(peers, survivors(peers, &absent)?, context), absent));
+                Ok(None)
+            }
+            _ => Ok(Some(Box::new(!votes.contains_key(&Vote::No)))),
+        }
+    }
+}
+
+fn survivors(peers: &Peers, absent: &RankSet) -> Result<Arc<Members>> {
+    let ranks = peers.members.group.world_ranks().iter().enumerate();
+    let present = ranks.filter(|(rank, _)| !absent.contains(*rank));
+    let group = Group::new(present.map(|(_, &world_rank)| world_rank).collect());
+    let excluded = || Error::new(ErrorKind::Protocol, "this rank was sent a decision without it");
+    Members::new(&peers.endpoint, group).map(Arc::new).ok_or_else(excluded)
+}
+
+impl Service for Recovery {
+    fn receive(&mut self, peers: &Peers, from: usize, payload: &[u8]) -> Result<()> {
+        let message = codec::decode::<MAX_PAYLOAD, _>(payload);
+        let (decision, verdict) = match message {
+            Ok(message) => (self.agreement.receive(from, message), Ok(())),
+            // Poison would not end the wait for it.
+            Err(error) => (self.agreement.lose(from), Err(error.blaming(from))),
+        };
+        self.follow_up(peers, decision);
+        verdict
+    }
+
+    fn departed(&mut self, peers: &Peers, rank: usize, why: &Error) {
+        if why.kind() == ErrorKind::PeerFailed {
+            self.failed.push(rank);
+            self.tell_watchers(peers);
+        }
+        let decision = self.agreement.lose(rank);
+        self.follow_up(peers, decision);
+    }
+
+    fn poisoned(&mut self, _: &Peers, _: &Error) {}
+
+    fn closed(&mut self, peers: &Peers) {
+        let cause = "this rank has dropped the communicator, or is leaving the job";
+        for (_, ticket) in self.watchers.drain(..) {
+            peers.finish(ticket, Err(Error::new(ErrorKind::Finalized, cause)));
+        }
+    }
+
+    fn stopped(&mut self, peers: &Peers, why: &Error) {
+        self.closed(peers);
+        self.trial = None;
+        for (_, ticket) in self.motions.drain(..) {
+            peers.finish(ticket, Err(why.clone()));
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.motions.is_empty()
+    }
+
+    fn awaited(&self) -> Vec<usize> {
+        self.agreement.awaited().collect()
+    }
+}
