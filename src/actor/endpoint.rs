@@ -125,6 +125,13 @@ impl Endpoint {
         }
     }
 
+    /// Connects to every rank on another host, so that a goodbye will reach them all.
+    pub fn meet_strangers(&self) {
+        let Some(quic) = &self.quic else { return };
+        let remote = self.peers.iter().enumerate().filter(|(_, peer)| peer.position.is_none());
+        remote.for_each(|(world_rank, _)| quic.watch(world_rank));
+    }
+
     pub(super) fn has_room(&self, world_rank: usize) -> bool {
         match self.peer(world_rank).position {
             Some(position) => self.shm.has_room(position),

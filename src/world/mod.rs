@@ -97,6 +97,7 @@ impl Drop for World {
         if self.is_whole_process {
             tether::leave();
         }
+        self.endpoint().meet_strangers();
         let actors = self.endpoint().routes.close_all(Closure::Finalizing, None);
         self.endpoint().wait_for(&actors, Stage::Sent, Some(Instant::now() + FLUSH_LIMIT));
         self.leave(FLUSH_LIMIT);
