@@ -209,4 +209,8 @@ impl Service for Recovery {
     fn awaited(&self) -> Vec<usize> {
         self.agreement.awaited().collect()
     }
+
+    fn describe(&self) -> &'static str {
+        "agree or shrink"
+    }
 }

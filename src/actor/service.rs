@@ -51,7 +51,7 @@ pub(crate) trait Service: Any + Send {
 
     /// What a report calls the pending operations.
     fn describe(&self) -> &'static str {
-        "a window or recovery operation"
+        "a window operation"
     }
 }
 

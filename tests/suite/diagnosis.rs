@@ -145,8 +145,7 @@ fn locked_out(world: &World) -> Result<()> {
 #[test]
 fn a_report_shows_the_wait_for_a_lock() {
     let rig = Rig::new();
-    let expected =
-        ["    world/win_allocate#", "pending   a window or recovery operation: waits for rank 0\n"];
+    let expected = ["    world/win_allocate#", "pending   a window operation: waits for rank 0\n"];
     for transport in TRANSPORTS {
         expect_report(
             &rig,
