@@ -67,6 +67,9 @@ impl State {
     /// Fails the running collective with `why`, and with it the communicator.
     #[cold]
     pub fn fail_collectives(&mut self, why: Error) {
+        // A poisoned peer refuses our messages, which would look as if it had left.
+        let poison = self.fault.as_ref().filter(|fault| fault.poisons());
+        let why = poison.filter(|_| why.kind() == ErrorKind::PeerLeft).map_or(why, Fault::error);
         self.collectives.abort(&self.core, &why);
         self.raise(self.core.ledger.finished(), why);
     }
