@@ -9,6 +9,7 @@ mod bench;
 mod collectives;
 mod concurrency;
 mod waiting;
+mod window;
 
 use bench::{Bench, Memory};
 use unisono::{BoxError, Buffer, Communicator};
@@ -53,6 +54,7 @@ async fn run<M: Memory>(world: &Communicator, name: &str, arg: usize) -> Result<
         "reduce_scatter" => bench.reduce_scatter::<M>().await,
         "many_comms" => bench.many_comms().await,
         "threads" => bench.threads().await,
+        "fetch_add" => bench.fetch_add().await,
         "overlap" => bench.overlap::<M>().await,
         "exposed" => bench.exposed::<M>().await,
         "idle_cpu" => bench.idle_cpu().await,

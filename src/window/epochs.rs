@@ -16,7 +16,7 @@ impl<T> Window<T> {
     /// # let world = unisono::init().await?;
     /// let window = world.win_allocate::<u64>(1).await?;
     /// let lock = window.lock(0).await?;
-    /// let value = window.iget(0, 0, 0).await?;
+    /// let value = window.iget(0u64, 0, 0).await?;
     /// window.put(&[3 * value + 1], 0, 0).await?;
     /// drop(lock);
     /// # world.finalize().await }
@@ -131,7 +131,7 @@ impl<T> Window<T> {
     /// let window = world.win_allocate::<u32>(1).await?;
     /// drop(window.put(&[7], (world.rank() + 1) % world.size(), 0));
     /// window.fence().await?;
-    /// assert_eq!(window.iget(0, world.rank(), 0).await?, 7);
+    /// assert_eq!(window.get(1, world.rank(), 0).await?, [7]);
     /// # world.finalize().await }
     /// ```
     ///

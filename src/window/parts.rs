@@ -171,3 +171,18 @@ impl Parts {
         unheeded.take()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_operations_are_refused_until_some_end() {
+        let parts = Parts::new(Box::default());
+        let huge = parts.admit(4 * MAX_BACKLOG).unwrap();
+        assert_eq!(parts.admit(0).err().map(|error| error.kind()), Some(ErrorKind::Limit));
+        drop(huge);
+        let admitted: Vec<_> = std::iter::from_fn(|| parts.admit(1 << 20).ok()).collect();
+        assert_eq!(admitted.len(), 1024);
+    }
+}

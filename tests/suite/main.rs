@@ -26,3 +26,4 @@ mod quic;
 mod recovery;
 mod slow;
 mod topologies;
+mod windows;
