@@ -52,7 +52,9 @@ pub(crate) fn run_partial(
 
 #[inline(always)]
 fn is_short(plan: &Plan<'_>) -> bool {
-    plan.lanes() * plan.longest <= FLAT_PUBLISHED && plan.size * plan.longest <= FLAT_READ
+    // Nobody else reads a lone rank's slot, so to publish costs it little.
+    (plan.lanes() * plan.longest <= FLAT_PUBLISHED || plan.size == 1)
+        && plan.size * plan.longest <= FLAT_READ
 }
 
 /// A call that [`run`] would carry out flat, for a caller that takes the step itself.
