@@ -18,7 +18,7 @@ use crate::element::Element;
 /// for (rank, part) in all.parts().enumerate() {
 ///     assert_eq!(part.len(), rank);
 /// }
-/// assert_eq!(all.len(), all.counts().iter().sum());
+/// assert_eq!(all.len(), all.counts().iter().sum::<usize>());
 /// # world.finalize().await }
 /// ```
 ///

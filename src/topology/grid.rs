@@ -116,7 +116,7 @@ fn product<'a>(dims: impl IntoIterator<Item = &'a usize>) -> Option<usize> {
 /// ```
 /// assert_eq!(unisono::dims_create(72, &[0, 0])?, [9, 8]);
 /// assert_eq!(unisono::dims_create(24, &[0, 2, 0])?, [4, 2, 3]);
-/// # unisono::Result::Ok(())
+/// # Ok::<(), unisono::Error>(())
 /// ```
 ///
 /// # Errors
