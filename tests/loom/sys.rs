@@ -37,8 +37,6 @@ pub mod sync {
             unsafe { (&mut *self.bytes.get())[range].copy_from_slice(bytes) }
         }
 
-        pub fn prepare(&self, _: Range<usize>) {}
-
         pub unsafe fn read(&self, range: Range<usize>) -> &[u8] {
             self.lines(&range).iter().for_each(|line| line.with(drop));
             // SAFETY: loom has just found no race.
