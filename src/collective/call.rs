@@ -26,6 +26,7 @@ use crate::wire::{Kind, Signature};
 /// Allgatherv and reduce_scatter need only `counts.recv`, which all ranks share. Gatherv needs
 /// `counts.recv` and scatterv `counts.send`, at the root alone; elsewhere both may be empty. The
 /// neighbour kinds need `counts.neighbors`, and neighbor_alltoallv a count for each of them too.
+#[derive(Clone)]
 pub(crate) struct Call {
     pub kind: Kind,
     /// 0 for a kind that has none.
@@ -38,7 +39,7 @@ pub(crate) struct Call {
 }
 
 /// Block lengths in elements, by rank, where they are not all equal.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Counts {
     pub send: Vec<usize>,
     pub recv: Vec<usize>,

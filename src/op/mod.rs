@@ -25,6 +25,8 @@ pub use built_in::{
     And, Average, BitAnd, BitOr, BitXor, Max, Min, NoOp, Or, Product, Replace, Sum, Xor,
 };
 pub use located::{Located, MaxLoc, MinLoc};
+#[cfg(feature = "abi")]
+pub(crate) use reducer::Fold;
 pub(crate) use reducer::Reducer;
 pub(crate) use sealed::{Combine, OperatorCode};
 
