@@ -28,6 +28,9 @@ mod comm;
 mod window;
 mod world;
 
+#[cfg(feature = "abi")]
+mod abi;
+
 #[cfg(feature = "cli")]
 mod cli;
 
