@@ -46,7 +46,8 @@ impl State {
                 overdue.push((identity, pending));
             }
         }
-        self.ages = Ages { last_round: Some(now), first_seen };
+        // Counted from its end, or a long round on a busy machine would be followed by the next at once.
+        self.ages = Ages { last_round: Some(Instant::now()), first_seen };
         overdue
     }
 }
