@@ -4,7 +4,7 @@
 //! instead of a majority. The *leader* is the lowest rank that a rank does not *shun*:
 //!
 //! 1. Each rank reports its vote, and any proposal it holds, to each leader that it has in turn.
-//! 2. The leader proposes what the latest leader before it did, or else a tally of the votes.
+//! 2. The leader proposes what a member holds from an earlier leader, or else a tally of the votes.
 //! 3. When all hold the proposal, it commits. So a rank that has decided may go away at once.
 //!
 //! A rank shuns those it has lost, for good. Across hosts they may be alive, so shunning is made
@@ -55,8 +55,8 @@ pub(crate) enum Message {
 pub(crate) struct Report {
     vote: Vote,
     shunned: RankSet,
-    /// The last proposal that the sender got, and from which leader.
-    held: Option<(usize, Decision)>,
+    /// The last proposal that the sender got.
+    held: Option<Decision>,
 }
 
 /// One rank's part. Each event may fill the outbox, and may yield the decision of the round.
@@ -78,7 +78,7 @@ pub(crate) struct Agreement {
 struct Part {
     vote: Vote,
     reported_to: Option<usize>,
-    held: Option<(usize, Decision)>,
+    held: Option<Decision>,
     /// `Some` once this rank has proposed.
     holders: Option<RankSet>,
 }
@@ -117,7 +117,7 @@ impl Agreement {
             }
             Message::Propose(round, proposal, shunned) if is_current(round) => {
                 self.shun_all(&shunned);
-                self.part.as_mut()?.held = Some((from, proposal));
+                self.part.as_mut()?.held = Some(proposal);
                 self.outbox.push((from, Message::Hold(round)));
             }
             Message::Hold(round) if is_current(round) => {
@@ -177,7 +177,7 @@ impl Agreement {
         self.report_to(leader);
         while leader == self.rank && self.awaited().next().is_none() {
             match self.part.as_ref()? {
-                Part { holders: Some(_), held: Some((_, proposal)), .. } => {
+                Part { holders: Some(_), held: Some(proposal), .. } => {
                     return Some(self.decide(proposal.clone()));
                 }
                 _ => self.propose(),
@@ -219,12 +219,12 @@ impl Agreement {
         while let Some(rank) = self.most_shunned() {
             self.shun(rank);
         }
-        let held = self.members_reports().filter_map(|(_, report)| report.held.as_ref());
-        let latest = held.max_by_key(|(leader, _)| *leader);
-        let proposal = latest.map_or_else(|| self.tally(), |(_, proposal)| proposal.clone());
+        // By invariant A, all that the remaining members hold is the same.
+        let held = self.members_reports().find_map(|(_, report)| report.held.clone());
+        let proposal = held.unwrap_or_else(|| self.tally());
         self.tell_others(&Message::Propose(self.round, proposal.clone(), self.shunned.clone()));
         if let Some(part) = &mut self.part {
-            (part.held, part.holders) = (Some((self.rank, proposal)), Some(RankSet::default()));
+            (part.held, part.holders) = (Some(proposal), Some(RankSet::default()));
         }
     }
 
