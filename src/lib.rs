@@ -49,3 +49,4 @@ pub use launch::OnFailure;
 pub use topology::{Group, dims_create};
 pub use window::{Atomic, AtomicOperator, Window, WindowLock};
 pub use world::{BoxError, Builder, World, init, local};
+pub use {bytemuck, bytes, half, num_complex};

@@ -5,6 +5,7 @@ mod diagnosis;
 #[cfg(feature = "cli")]
 mod launcher;
 
+mod applications;
 mod arguments;
 mod bad_input;
 mod bootstrap;
