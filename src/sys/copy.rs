@@ -6,6 +6,8 @@
 const LONG: usize = 2048;
 /// From this length up, bypassing the caches makes up for the trip to memory.
 const STREAMED: usize = 8 << 10;
+/// A copy this long would only push itself out of the caches.
+const UNCACHED: usize = 4 << 20;
 
 /// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
 /// and a `Buffer` are. There the string instruction behind `memcpy` runs at a third of its speed.
@@ -17,7 +19,12 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     let is_awkward = || matches!(target.addr().wrapping_sub(source.addr()) % 4096, 1..64 | 4033..);
     // SAFETY: the caller's promise.
     unsafe {
-        if !(len > LONG && is_awkward() && vectors::copy::<false>(source, target, len)) {
+        let is_copied = match len {
+            ..=LONG => false,
+            UNCACHED.. => vectors::copy::<true>(source, target, len),
+            _ => is_awkward() && vectors::copy::<false>(source, target, len),
+        };
+        if !is_copied {
             target.copy_from(source, len);
         }
     }
