@@ -268,14 +268,19 @@ impl<'a> Driver<'a> {
 
     /// One turn for each listed actor. It strikes off those that are idle.
     fn pass(&mut self, leave_from: Option<Attention>, is_first: bool) -> Turn {
-        let mut all = self.endpoint.insist_on_drain();
+        let (drained, mut all) = (self.endpoint.insist_on_drain(), Turn::default());
         let now = Instant::now();
         let checks_stalls = now >= self.next_stall_check;
         if checks_stalls {
             self.next_stall_check = now + CHECK_PERIOD;
         }
         let worker = &self.progress.workers[self.index];
-        self.actors.clone_from(&worker.listed.lock().unwrap());
+        let mut listed = worker.listed.lock().unwrap();
+        // Whoever goes first gets the room in a full transport, so they take turns at that.
+        let first = listed.len().min(1);
+        listed.rotate_left(first);
+        self.actors.clone_from(&listed);
+        drop(listed);
         self.deferred = false;
         // From the back, so that striking one off moves none that is still to come.
         while let Some(actor) = self.actors.pop() {
@@ -314,6 +319,8 @@ impl<'a> Driver<'a> {
                 actor.warn_of(overdue);
             }
         }
+        // A caller that was left an actor drains too, and two threads would only get in each other's way.
+        all |= Turn { moved: drained.moved && !self.deferred, ..drained };
         all
     }
 

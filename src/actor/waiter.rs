@@ -15,6 +15,8 @@ use super::{Actor, Allowance, Attention, Stub, Turn};
 const SPINS: u32 = 32;
 /// Fruitless yields before sleeping: about 300 µs of this thread's own time, a few wake-ups' worth.
 const YIELDS: u32 = 128;
+/// How much longer those looks take when each reads a socket.
+const SOCKET_COST: u32 = 8;
 /// The longest that one poll keeps its runtime's thread.
 const POLL_LIMIT: Duration = Duration::from_micros(50);
 /// A yield that took this long let another thread run.
@@ -145,6 +147,7 @@ impl Wait {
         loop {
             let is_patient = !self.has_slept && patience.yields.get() < YIELDS;
             let spins = if is_patient && !patience.is_crowded.get() { SPINS } else { 1 };
+            let cost = if spins > 1 && actor.endpoint.quic.is_some() { SOCKET_COST } else { 1 };
             let mut turn = Turn::default();
             for _ in 0..spins {
                 turn = look(actor, ticket);
@@ -167,7 +170,7 @@ impl Wait {
             if turn.moved || turn.wants_more || patience.help_others(actor) {
                 patience.yields.set(0);
                 self.has_slept &= !turn.wants_more;
-            } else if !(is_patient && patience.yield_core(now)) {
+            } else if !(is_patient && patience.yield_core(now, cost)) {
                 return self.sleep(patience, actor, ticket, cx);
             }
         }
@@ -274,8 +277,8 @@ impl Patience {
         moved
     }
 
-    /// False if the thread should sleep instead.
-    fn yield_core(&self, now: Instant) -> bool {
+    /// Uses up `cost` of the thread's yields. False if it should sleep instead.
+    fn yield_core(&self, now: Instant, cost: u32) -> bool {
         if self.no_yields_until.get().is_some_and(|until| now < until) {
             self.is_crowded.set(false);
             self.yields.set(self.yields.get() + YIELDS / 8);
@@ -284,7 +287,7 @@ impl Patience {
         thread::yield_now();
         let took = now.elapsed();
         self.is_crowded.set(took > BUSY_YIELD);
-        self.yields.set(self.yields.get() + 1);
+        self.yields.set(self.yields.get() + cost);
         if took > SLOW_YIELD {
             self.no_yields_until.set(Some(now + 4 * took));
         }
