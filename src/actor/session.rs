@@ -241,6 +241,7 @@ impl HostView<'_> {
 
 impl Host for HostView<'_> {
     #[inline(always)]
+    #[expect(clippy::misnamed_getters, reason = "a host numbers its ranks from 0")]
     fn rank(&self) -> usize {
         self.0.peers.members.local_rank
     }

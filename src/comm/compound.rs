@@ -44,7 +44,10 @@ impl<A, B, F> Both<A, B, F> {
 }
 
 /// The result of work on a thread of its own.
-struct Elsewhere<T>(Arc<Mutex<(Option<std::thread::Result<Result<T>>>, Waker)>>);
+struct Elsewhere<T>(Arc<Mutex<(Option<Ending<T>>, Waker)>>);
+
+/// A result, or a panic.
+type Ending<T> = std::thread::Result<Result<T>>;
 
 impl<T: Send> Compound<T> for Elsewhere<T> {
     fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {

@@ -248,6 +248,7 @@ impl<T> Request<T> {
     }
 
     /// Ends a receive with [`Delivery::Done`](crate::protocol::Delivery::Done), unless it has matched.
+    #[cfg(feature = "abi")]
     pub(crate) fn withdraw(&self) {
         if let State::Running(Running { actor, ticket, receive: Some(id), .. }) = &self.state {
             actor.tell(Command::Recall(*id, Recall::IfUnmatched, ticket.clone()));

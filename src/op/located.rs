@@ -20,7 +20,7 @@ use crate::element::Element;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C, packed)] // An element has no padding, whatever the size of `T`.
-pub struct Located<T: Copy> {
+pub struct Located<T> {
     value: T,
     index: usize,
 }

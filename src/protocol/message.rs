@@ -193,5 +193,6 @@ pub(crate) enum Recall {
     /// All of it: nobody waits any more, so a message that it matched goes back in line.
     Always,
     /// It ends with [`Delivery::Done`] if it has not matched, and otherwise goes on.
+    #[cfg(feature = "abi")]
     IfUnmatched,
 }
