@@ -92,8 +92,10 @@ impl Region {
     #[track_caller]
     pub fn collect_from(self, source: Self) {
         assert_eq!(self.len, source.len, "a copy joins regions of one length");
-        // SAFETY: as in `copy_from`.
-        unsafe { collect(source.as_ptr(), self.as_ptr(), self.len) }
+        if self.start != source.start {
+            // SAFETY: as in `copy_from`.
+            unsafe { collect(source.as_ptr(), self.as_ptr(), self.len) }
+        }
     }
 
     /// Copies `bytes`, which must be as long.

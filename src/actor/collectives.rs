@@ -40,8 +40,6 @@ pub(crate) struct Job {
 pub(super) struct Collectives {
     queue: VecDeque<(Job, Ticket)>,
     running: Option<(Steps, Ticket)>,
-    /// A job that failed. It may own memory that peers are using.
-    quarantined: Option<Steps>,
 }
 
 impl Job {
@@ -129,11 +127,10 @@ impl Collectives {
         core.scratch.borrow_mut().clear();
     }
 
-    /// Fails every job.
+    /// Fails every job. What the running one has lent is in its ticket or its scratch, which stay.
     pub fn abort(&mut self, core: &Core, error: &Error) {
         core.mail.borrow_mut().fail_all(&core.peers, error);
-        if let Some((steps, ticket)) = self.running.take() {
-            self.quarantined = Some(steps);
+        if let Some((_, ticket)) = self.running.take() {
             core.peers.abandon(ticket, error.clone());
         }
         for (job, ticket) in self.queue.drain(..) {

@@ -20,9 +20,30 @@ const MAX_CAUSE_CHARS: usize = 900;
 pub(super) struct Fault {
     /// The first collective that cannot succeed.
     from_sequence: u64,
+    #[serde(with = "FaultKind")]
     kind: ErrorKind,
     cause: String,
     culprit: Option<usize>,
+}
+
+/// Keeps [`ErrorKind`]'s encoding out of the public interface.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ErrorKind")]
+enum FaultKind {
+    InvalidArgument,
+    BufferTooSmall,
+    Mismatch,
+    PeerFailed,
+    PeerLeft,
+    Revoked,
+    OperatorPanicked,
+    Encoding,
+    Limit,
+    Config,
+    Startup,
+    Protocol,
+    Finalized,
+    Io,
 }
 
 impl Fault {

@@ -192,7 +192,7 @@ impl<'a> Driver<'a> {
     }
 
     fn run(mut self) {
-        let mut leave_from = Some(Attention::Posted);
+        let (mut leave_from, mut last_tick) = (Some(Attention::Posted), Instant::now());
         while !self.progress.stopped.load(SeqCst) {
             if self.index > 0 {
                 thread::park();
@@ -217,10 +217,16 @@ impl<'a> Driver<'a> {
             } else {
                 Some(Duration::ZERO)
             };
-            let was_rung = self.sleep(timeout);
+            self.sleep(timeout);
             self.progress.armed.store(false, Relaxed);
+            if timeout.is_none_or(|timeout| timeout > TICK) {
+                last_tick = Instant::now();
+            }
             // A ring can come within microseconds of a post, which is too soon to take over.
-            leave_from = Some(if was_rung { Attention::Posted } else { Attention::Polled });
+            leave_from = Some(Attention::Posted);
+            if last_tick.elapsed() >= TICK {
+                (leave_from, last_tick) = (Some(Attention::Polled), Instant::now());
+            }
         }
     }
 
@@ -324,8 +330,7 @@ impl<'a> Driver<'a> {
         all
     }
 
-    /// True if something woke us before `timeout`.
-    fn sleep(&self, timeout: Option<Duration>) -> bool {
+    fn sleep(&self, timeout: Option<Duration>) {
         let Endpoint { shm, quic, .. } = self.endpoint;
         let network = quic.as_ref().filter(|_| timeout != Some(TICK));
         network.inspect(|quic| quic.prepare_to_sleep());
@@ -334,7 +339,7 @@ impl<'a> Driver<'a> {
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // A signal only makes this one early wake-up.
-        let ready = rustix::event::poll(
+        let _ = rustix::event::poll(
             &mut sources[..2 + usize::from(network.is_some())],
             timeout.as_ref(),
         );
@@ -352,6 +357,5 @@ impl<'a> Driver<'a> {
                 self.endpoint.note_hang_up(event.data.u64() as usize);
             }
         }
-        ready != Ok(0)
     }
 }

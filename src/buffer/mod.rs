@@ -6,6 +6,7 @@ mod storage;
 
 use std::alloc::Layout;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -188,6 +189,13 @@ impl<T: Element> From<&[T]> for Buffer<T> {
     }
 }
 
+impl<T: Element> From<Vec<T>> for Buffer<T> {
+    /// Copies the elements.
+    fn from(elements: Vec<T>) -> Self {
+        Self::from(&elements[..])
+    }
+}
+
 impl<T: Element> FromIterator<T> for Buffer<T> {
     fn from_iter<I: IntoIterator<Item = T>>(elements: I) -> Self {
         let mut elements = elements.into_iter().fuse();
@@ -239,9 +247,21 @@ impl<T: fmt::Debug> fmt::Debug for Buffer<T> {
     }
 }
 
-impl<T: PartialEq, Other: AsRef<[T]> + ?Sized> PartialEq<Other> for Buffer<T> {
-    fn eq(&self, other: &Other) -> bool {
-        self[..] == *other.as_ref()
+macro_rules! compares_with {
+    ($([$($generics:tt)*] $other:ty,)*) => {$(
+        impl<T: PartialEq, $($generics)*> PartialEq<$other> for Buffer<T> {
+            fn eq(&self, other: &$other) -> bool {
+                self[..] == other[..]
+            }
+        }
+    )*};
+}
+
+compares_with! { [] Buffer<T>, [] Vec<T>, [] [T], [] &[T], [const N: usize] [T; N], }
+
+impl<T: Hash> Hash for Buffer<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self[..].hash(state);
     }
 }
 

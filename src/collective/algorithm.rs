@@ -9,7 +9,7 @@ macro_rules! algorithms {
         /// A way to carry out a collective.
         ///
         /// It prints as its name in snake case, and parses from that name in any letter case, with
-        /// or without the underscore.
+        /// or without the underscore. Its discriminants are not part of the API.
         ///
         /// ```
         /// use unisono::Algorithm;

@@ -4,14 +4,14 @@ use crate::element::Element;
 use crate::protocol::Envelope;
 
 /// The wildcard: any sender, or any tag.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Any;
 
 /// Whom to receive from: a rank, [`Any`], or `None` for no neighbour.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Source(pub(super) Sender);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Sender {
     Rank(usize),
     Anyone,
@@ -40,7 +40,7 @@ impl From<Option<usize>> for Source {
 }
 
 /// Which tag to receive: a `u64`, or [`Any`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tag(pub(super) Option<u64>);
 
 impl From<u64> for Tag {
@@ -60,7 +60,7 @@ impl From<Any> for Tag {
 /// A message's sender, tag and length.
 ///
 /// A receive from no neighbour reports an empty message from its own rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Status {
     pub(super) source: usize,
     pub(super) tag: u64,

@@ -5,7 +5,7 @@ use super::{Communicator, Request, Source, Status, Tag};
 use crate::actor::{Command, Outcome};
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
 use crate::element::{Element, ElementType};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::protocol::{self, Claim, Delivery, Envelope, Pattern, Receive, SendMode, Target};
 use crate::region::{Region, copy_bytes};
 use crate::wire::Channel;
@@ -165,8 +165,16 @@ impl Communicator {
 
     /// Receives the oldest message that `from` and `tag` match, whatever its length.
     ///
-    /// Either may be [`Any`](crate::Any). From `None` comes an empty message, at once. See
-    /// [`send`](Self::send) for an example.
+    /// Either may be [`Any`](crate::Any). From `None` comes an empty message, at once.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// # let sent = world.send(&[1u8, 2, 3], 0, 4);
+    /// let (bytes, status) = world.recv::<u8>(unisono::Any, 4).await?;
+    /// assert_eq!((bytes.len(), status.source()), (3, 0));
+    /// # sent.await?; world.finalize().await }
+    /// ```
     ///
     /// # Errors
     /// If `from` is out of range, if no rank that could send the message remains, or if the
@@ -184,7 +192,15 @@ impl Communicator {
     }
 
     /// As [`recv`](Self::recv), but writes the message to the start of `buffer`, and hands that back.
-    /// See [`isend`](Self::isend) for an example.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// # let sent = world.send(&[1u8, 2, 3], 0, 4);
+    /// let (buffer, status) = world.irecv([0u8; 100], 0, 4).await?;
+    /// assert_eq!(buffer[..status.count::<u8>()], [1, 2, 3]);
+    /// # sent.await?; world.finalize().await }
+    /// ```
     ///
     /// # Errors
     /// As for [`recv`](Self::recv). If the message is longer than `buffer`, it stays for another receive.
@@ -290,6 +306,20 @@ impl Communicator {
         }
     }
 
+    /// The send fails in the actor, so that `finalize` hears of it if the request is dropped.
+    #[cold]
+    pub(super) fn fail_send<T: 'static>(&self, address: Address, error: Error) -> Request<T> {
+        let command = |(): &mut (), ticket| {
+            Command::Errand(
+                Box::new(|_, peers, _, ticket| peers.finish(ticket, Err(error))),
+                ticket,
+            )
+        };
+        Request::start(&self.actor, address.operation, (), command, |(), _| {
+            unreachable!("it fails")
+        })
+    }
+
     fn post_send<I: Data, T: 'static>(
         &self,
         data: I,
@@ -297,14 +327,12 @@ impl Communicator {
         finish: fn(I) -> T,
     ) -> Request<T> {
         let to = address.to.expect("a send to nobody ends at once");
-        let command = |data: &mut I, ticket| match self.check_rank("destination", to) {
+        if let Err(error) = self.check_rank("destination", to) {
+            return self.fail_send(address, error);
+        }
+        let command = |data: &mut I, ticket| {
             // SAFETY: the ticket keeps the data in place and untouched.
-            Ok(()) => Command::Send(address.send(to, unsafe { region_of(data) }), ticket),
-            // It fails in the actor, so that `finalize` hears of it if the request is dropped.
-            Err(error) => Command::Errand(
-                Box::new(|_, peers, _, ticket| peers.finish(ticket, Err(error))),
-                ticket,
-            ),
+            Command::Send(address.send(to, unsafe { region_of(data) }), ticket)
         };
         Request::start(&self.actor, address.operation, data, command, move |data, _| {
             Ok(finish(data))

@@ -51,12 +51,21 @@ impl Communicator {
             Address { element: ElementType::OBJECT, ..Address::of::<u8>("send_object", to, tag) };
         match codec::encode_object(value) {
             Ok(bytes) => self.send_owned(bytes, address, drop),
-            Err(error) => Request::ready(Err(self.refuse(address.operation, error))),
+            Err(error) => self.fail_send(address, error),
         }
     }
 
     /// Receives the oldest message that `from` and `tag` match, as an object. See
-    /// [`send_object`](Self::send_object) for the limits and an example.
+    /// [`send_object`](Self::send_object) for the limits.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// # let sent = world.send_object("hello", 0, 4);
+    /// let (greeting, _) = world.recv_object::<String>(0, 4).await?;
+    /// assert_eq!(greeting, "hello");
+    /// # sent.await?; world.finalize().await }
+    /// ```
     ///
     /// # Errors
     /// As for [`recv`](Self::recv), and if `from` is `None`. An object that does not decode or is

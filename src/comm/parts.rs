@@ -68,6 +68,12 @@ impl<T> Deref for Parts<T> {
     }
 }
 
+impl<T> AsRef<[T]> for Parts<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
 impl<T> DerefMut for Parts<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.elements

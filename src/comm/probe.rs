@@ -140,18 +140,57 @@ impl Message {
     }
 
     /// Receives it, as [`Communicator::recv`] would.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// # let sent = world.send(&[1u8, 2], 0, 4);
+    /// let message = world.mprobe(0, 4).await?;
+    /// assert_eq!(message.recv::<u8>().await?.0, [1, 2]);
+    /// # sent.await?; world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`Communicator::recv`].
+    ///
+    /// # Dropping
+    /// The message goes back to its place in line.
     pub fn recv<T: Element>(mut self) -> Request<(Buffer<T>, Status)> {
         let wanted = self.take();
         self.comm.receive_fresh("recv", wanted)
     }
 
     /// Receives it, as [`Communicator::irecv`] would.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// # let sent = world.send(&[1u8, 2], 0, 4);
+    /// let message = world.mprobe(0, 4).await?;
+    /// assert_eq!(message.irecv([0u8; 2]).await?.0, [1, 2]);
+    /// # sent.await?; world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`Communicator::irecv`].
+    ///
+    /// # Dropping
+    /// The message goes back to its place in line.
     pub fn irecv<O: DataMut>(mut self, buffer: O) -> Request<(O, Status)> {
         let wanted = self.take();
         self.comm.receive_into("irecv", buffer, wanted)
     }
 
     /// Throws it away unread, whatever its type and length. Its send ends well.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// # let sent = world.send(&[1u8, 2], 0, 4);
+    /// let message = world.mprobe(0, 4).await?;
+    /// message.discard();
+    /// # sent.await?; world.finalize().await }
+    /// ```
     pub fn discard(mut self) {
         let (wanted, untyped) = (self.take(), ElementType::UNTYPED);
         drop(self.comm.start_receive(

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use super::compound::Compound;
@@ -44,7 +44,8 @@ enum State<T> {
     /// A message that was received within its call.
     Caught(Caught<T>),
     Running(Running<T>),
-    Compound(Box<dyn Compound<T>>),
+    /// The mutex is never locked. It makes the request `Sync`.
+    Compound(Mutex<Box<dyn Compound<T>>>),
     Taken,
 }
 
@@ -106,7 +107,7 @@ impl<T> Request<T> {
     }
 
     pub(crate) fn compound(compound: impl Compound<T> + 'static) -> Self {
-        Self { state: State::Compound(Box::new(compound)), algorithm: None }
+        Self { state: State::Compound(Mutex::new(Box::new(compound))), algorithm: None }
     }
 
     /// Posts what `command` makes of `owner`, which stays in place and untouched until the actor is
@@ -151,6 +152,12 @@ impl<T> Request<T> {
 
     /// Blocks this thread until the operation has ended. For threads that run no async tasks.
     ///
+    /// ```
+    /// let world = unisono::init().wait()?;
+    /// world.barrier().wait()?;
+    /// # world.finalize().wait()
+    /// ```
+    ///
     /// # Errors
     /// Those of the operation.
     ///
@@ -165,10 +172,19 @@ impl<T> Request<T> {
     }
 
     /// Whether the operation has ended, so that awaiting it would not wait. This never waits.
+    ///
+    /// ```
+    /// # let world = unisono::init().wait()?;
+    /// let mut barrier = world.barrier();
+    /// while !barrier.test() {
+    ///     // Do a little more work.
+    /// }
+    /// # barrier.wait()?; world.finalize().wait()
+    /// ```
     pub fn test(&mut self) -> bool {
         match &mut self.state {
             State::Running(running) => waiter::test(&running.actor, &running.ticket),
-            State::Compound(compound) => compound.test(),
+            State::Compound(compound) => compound.get_mut().unwrap().test(),
             State::Ready(_) | State::Caught(_) | State::Taken => true,
         }
     }
@@ -216,7 +232,7 @@ impl<T> Request<T> {
                 ticket.note_awaited();
                 wait.poll(actor, ticket, cx)
             }
-            State::Compound(compound) => compound.poll_end(cx),
+            State::Compound(compound) => compound.get_mut().unwrap().poll_end(cx),
             State::Ready(_) | State::Caught(_) | State::Taken => Poll::Ready(()),
         }
     }
@@ -242,7 +258,7 @@ impl<T> Request<T> {
             }
             State::Ready(result) => result,
             State::Caught(caught) => Ok(caught.result),
-            State::Compound(compound) => compound.take(),
+            State::Compound(compound) => compound.into_inner().unwrap().take(),
             State::Taken => panic!("a request was awaited again after it had given its result"),
         }
     }

@@ -50,10 +50,10 @@ unsafe fn fold_in_blocks<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_
     // SAFETY: the caller's promise.
     unsafe {
         // 32 `f64` fill half of the vector registers. Larger elements would spill.
-        if size_of::<T>() <= 8 {
+        if const { size_of::<T>() <= 8 } {
             done = fold_blocks::<T, O, 32>(operator, fold, done);
         }
-        if size_of::<T>() <= 16 {
+        if const { size_of::<T>() <= 16 } {
             done = fold_blocks::<T, O, 4>(operator, fold, done);
         }
         fold_blocks::<T, O, 1>(operator, fold, done);

@@ -18,7 +18,7 @@ use crate::element::Element;
 /// assert_eq!(busiest.index(), world.size() - 1);
 /// # world.finalize().await }
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, packed)] // An element has no padding, whatever the size of `T`.
 pub struct Located<T> {
     value: T,

@@ -33,6 +33,8 @@ pub(crate) use sealed::{Combine, OperatorCode};
 use crate::element::Element;
 
 /// An associative way to combine two `T`. The [module](self) lists the operators.
+///
+/// It is sealed, and the members that it inherits are not part of the API.
 pub trait Operator<T: Element>: Combine<T> {}
 
 impl<T: Element, O: Combine<T>> Operator<T> for O {}
@@ -49,15 +51,21 @@ mod sealed {
     )]
     pub trait Combine<T>: Send + Sync + 'static {
         /// The type in which partial results are held.
+        #[doc(hidden)]
         type Wide: Copy;
+        #[doc(hidden)]
         const CODE: OperatorCode;
 
+        #[doc(hidden)]
         fn widen(value: T) -> Self::Wide;
+        #[doc(hidden)]
         fn combine(&self, left: Self::Wide, right: Self::Wide) -> Self::Wide;
+        #[doc(hidden)]
         fn narrow(value: Self::Wide) -> T;
 
         /// The last step, once the values of all `ranks` are in.
         #[inline(always)]
+        #[doc(hidden)]
         fn finish(value: Self::Wide, _ranks: usize) -> Self::Wide {
             value
         }

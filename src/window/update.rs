@@ -23,6 +23,7 @@ impl<T: Atomic, O: sealed::Ruled<T>> AtomicOperator<T> for O {}
 
 mod sealed {
     pub trait Numbered {
+        #[doc(hidden)]
         const NUMBER: super::Number;
     }
 
@@ -31,6 +32,7 @@ mod sealed {
         note = "`unisono::AtomicOperator` lists the operators; a closure cannot travel to the target"
     )]
     pub trait Ruled<T> {
+        #[doc(hidden)]
         const RULE: super::Rule;
     }
 }

@@ -114,7 +114,7 @@ impl Builder {
         self
     }
 
-    /// As [`init`], with these settings.
+    /// As [`init`], with these settings. Its errors, and what dropping it does, are the same.
     pub fn init(self) -> Request<World> {
         static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
         if HAS_BEGUN.swap(true, Ordering::Relaxed) {

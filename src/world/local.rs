@@ -46,7 +46,7 @@ where
 }
 
 impl Builder {
-    /// As [`local`], with these settings.
+    /// As [`local`], with these settings. Its errors, and what dropping it does, are the same.
     pub fn local<T, Program, Rank>(
         self,
         ranks: usize,

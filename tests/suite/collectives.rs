@@ -182,3 +182,30 @@ fn nobody_leaves_a_barrier_before_the_last_has_come() {
         });
     }
 }
+
+#[test]
+fn a_large_element_fits_the_stack() {
+    type Row = [f64; 2048];
+    crate::job::Job::new(2).run(async |world| {
+        let add = |left: Row, right: Row| std::array::from_fn(|at| left[at] + right[at]);
+        assert_eq!(world.iallreduce(vec![[1.0; 2048]; 2], add).await?, [[2.0; 2048]; 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_dup_that_fails_on_one_rank_leaves_no_twin_waiting() {
+    crate::job::Job::new(2).run(async |world| {
+        let parent = world.dup().await?;
+        parent.barrier().await?;
+        if world.rank() == 0 {
+            let dup = parent.dup();
+            parent.revoke();
+            drop(dup.await);
+        } else if let Ok(twin) = parent.dup().await {
+            // Rank 0 has dropped its own, or never got one.
+            assert_eq!(twin.barrier().await.unwrap_err().kind(), unisono::ErrorKind::PeerLeft);
+        }
+        Ok(world.barrier().await?)
+    });
+}

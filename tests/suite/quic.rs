@@ -63,10 +63,14 @@ fn garbage_datagrams_disturb_no_job() {
 }
 
 /// Calls `target` as a sound QUIC client that knows no secret, and returns how that ended.
+#[allow(deprecated, reason = "ring is the one provider that the crate builds")]
 fn call_as_a_stranger(target: SocketAddr) -> Result<ConnectionError, unisono::BoxError> {
-    let tls = rustls::ClientConfig::builder()
-        .with_root_certificates(rustls::RootCertStore::empty())
-        .with_no_client_auth();
+    let tls = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::ring::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()?
+    .with_root_certificates(rustls::RootCertStore::empty())
+    .with_no_client_auth();
     let config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     let mut endpoint = Endpoint::new(Arc::default(), None, false, None);
     let (_, mut connection) = endpoint.connect(Instant::now(), config, target, "unisono")?;

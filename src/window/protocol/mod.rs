@@ -43,7 +43,7 @@ enum Tenure {
 pub(super) struct Steward {
     parts: Arc<Parts>,
     /// This rank's part. It is taken only to be leaked.
-    block: Option<Block>,
+    block: Option<Arc<Block>>,
     origin: Origin,
     locker: Locker,
     target: Target,
@@ -57,7 +57,7 @@ pub(super) struct Steward {
 }
 
 impl Steward {
-    pub fn new(parts: Arc<Parts>, block: Block, members: &Members) -> Self {
+    pub fn new(parts: Arc<Parts>, block: Arc<Block>, members: &Members) -> Self {
         let others = (0..members.size()).filter(|&rank| rank != members.rank);
         let (near_users, far_users) = others.partition(|&rank| parts.of(rank).near.is_some());
         Self {

@@ -26,7 +26,7 @@ impl RawWindow {
         len: usize,
         wrap: impl FnOnce(Arc<Self>) -> T + Send + 'static,
     ) -> Request<T> {
-        let describe = |_: &mut ()| {
+        let describe = |kept: &mut Option<Arc<Block>>| {
             let too_long = || {
                 let cause = format!("no memory for {len} elements of {} bytes", element.size);
                 Error::new(ErrorKind::Limit, cause)
@@ -35,15 +35,17 @@ impl RawWindow {
             let Actor { endpoint, members, .. } = &*comm.actor;
             let block_len = Near::block_len(bytes, members.local.len()).ok_or_else(too_long)?;
             let block = endpoint.pool.allocate(block_len, Contents::Zeros, Claimant::User)?;
+            // If the call fails, a peer may know of the block already, so the ticket keeps it too.
+            let block = kept.insert(Arc::new(block)).clone();
             Ok(move |session| Self::assemble(session, element, block, bytes))
         };
-        comm.start_script("win_allocate", (), describe, |(), window| Ok(wrap(window)))
+        comm.start_script("win_allocate", None, describe, |_, window| Ok(wrap(window)))
     }
 
     async fn assemble(
         session: Session,
         element: ElementType,
-        block: Block,
+        block: Arc<Block>,
         bytes: usize,
     ) -> Result<(Arc<Self>, Algorithm)> {
         // First, so that ranks whose types differ fail before any of them has a window.
