@@ -152,7 +152,7 @@ impl Wait {
             for _ in 0..spins {
                 turn = look(actor, ticket);
                 if ticket.is_done() {
-                    if let (None, Some(awaited)) = (began, gave_up_on) {
+                    if let (None, Some(awaited), SPINS) = (began, gave_up_on, spins) {
                         patience.lingers[awaited as usize].set(true);
                     }
                     patience.charge(began);
