@@ -1,18 +1,9 @@
 //! A wrong argument gives an error that names its cause, and loses nothing.
 
-use std::fmt::Debug;
-
 use unisono::op::Sum;
 use unisono::{Any, ErrorKind, Result};
 
-use crate::job::{Job, everywhere};
-
-#[track_caller]
-pub fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &[&str]) {
-    let error = result.map(drop).expect_err("it must fail");
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
-}
+use crate::job::{Job, assert_fails, everywhere};
 
 #[test]
 fn a_bad_rank_fails_only_its_call() {

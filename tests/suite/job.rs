@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use unisono::{BoxError, World};
+use unisono::{BoxError, ErrorKind, World};
 
 const WATCHDOG: Duration = Duration::from_secs(180);
 const IS_RANK: &str = "SUITE_IS_RANK";
@@ -156,6 +156,13 @@ pub fn everywhere(ranks: usize, program: impl AsyncFn(&World) -> Outcome) {
     for wiring in Wiring::ALL {
         Job::new(ranks).wiring(wiring).run(&program);
     }
+}
+
+#[track_caller]
+pub fn assert_fails<T>(result: unisono::Result<T>, kind: ErrorKind, words: &[&str]) {
+    let error = result.map(drop).expect_err("it must fail");
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
 }
 
 pub fn example_path(name: &str) -> PathBuf {

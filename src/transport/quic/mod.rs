@@ -27,6 +27,7 @@ use self::credentials::Credentials;
 use self::driver::Driver;
 use self::inbox::Inbox;
 use self::keeper::Keeper;
+#[cfg(feature = "cli")]
 pub(crate) use self::socket::socket_buffer_warning;
 use super::Sink;
 use crate::config::Secret;

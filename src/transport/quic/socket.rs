@@ -87,6 +87,7 @@ fn enlarge_buffers(socket: impl AsFd) -> io::Result<usize> {
 }
 
 /// Advice for a host whose limits keep socket buffers small.
+#[cfg(feature = "cli")]
 pub(crate) fn socket_buffer_warning() -> Option<String> {
     let probe =
         net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);

@@ -72,6 +72,7 @@ impl Neighbour {
         self.inbox.header.bell.is_armed()
     }
 
+    #[cfg(feature = "cli")]
     pub fn is_readable(&self) -> bool {
         self.readable.is_some()
     }

@@ -10,8 +10,8 @@ use futures_util::future::try_join_all;
 use unisono::op::Sum;
 
 use super::{end, in_every_setting};
+use crate::gauges::cpu_time;
 use crate::job::{Job, Runtime, Wiring, everywhere};
-use crate::limits::cpu_time;
 
 const WAIT: Duration = Duration::from_millis(400);
 

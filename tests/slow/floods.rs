@@ -6,10 +6,10 @@ use std::time::Duration;
 use unisono::op::Sum;
 use unisono::{Any, BoxError, Buffer, ErrorKind, World};
 
-use super::{MIB, cpu_time, flood, memory};
-use crate::bad_input::assert_fails;
+use crate::board::Board;
+use crate::gauges::{MIB, cpu_time, flood, memory};
+use crate::job::assert_fails;
 use crate::job::{Job, Outcome, Wiring};
-use crate::promises::Board;
 
 /// Of sends that wait for one rank, and of collectives that wait on one communicator.
 const MOST_WAITING: usize = 1 << 20;

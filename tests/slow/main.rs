@@ -1,0 +1,14 @@
+//! Tests that need a release build, minutes or gigabytes: `.ci/run slow`. They have a binary of their
+//! own, because the whole suite takes many minutes to optimise.
+
+#[allow(dead_code, reason = "shared with the suite")]
+#[path = "../suite/promises/board.rs"]
+mod board;
+#[path = "../suite/gauges.rs"]
+mod gauges;
+#[allow(dead_code, reason = "shared with the suite")]
+#[path = "../suite/job.rs"]
+mod job;
+
+mod floods;
+mod scale;
