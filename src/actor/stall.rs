@@ -109,16 +109,17 @@ impl State {
         }
     }
 
-    pub fn answer_probe(&self, from: usize, payload: &[u8]) -> Result<()> {
+    pub fn answer_probe(&mut self, from: usize, payload: &[u8]) -> Result<()> {
         let (peers, ledger) = (self.peers(), &self.core.ledger);
         match Probe::decode(payload).map_err(|error| error.blaming(from))? {
             Probe::Waiting { collective, .. } => {
                 self.explain_to(from);
-                let Some((sequence, theirs)) = collective.filter(|_| self.fault.is_none()) else {
-                    return Ok(());
-                };
+                // A fault that begins at a later collective does not end the one that it waits in.
+                let is_open = |&(sequence, _): &(u64, _)| ledger.verdict(sequence).is_none();
+                let Some((sequence, theirs)) = collective.filter(is_open) else { return Ok(()) };
                 if ledger.signature(sequence).is_some_and(|ours| ours != theirs) {
-                    return Err(ledger.mismatch(peers, sequence, from, theirs));
+                    self.raise(sequence, ledger.mismatch(peers, sequence, from, theirs));
+                    return Ok(());
                 }
                 if sequence < ledger.finished() {
                     self.send_probe(from, &Probe::Passed(sequence));

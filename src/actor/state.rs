@@ -171,9 +171,11 @@ impl State {
             Body::Eager(Channel::User { .. }) | Body::Offer(Channel::User { .. }, _) => {
                 self.mail.receive(peers, from, body, payload);
             }
-            Body::Eager(channel) | Body::Offer(channel, _) => {
+            Body::Eager(channel @ Channel::Collective { sequence, .. })
+            | Body::Offer(channel @ Channel::Collective { sequence, .. }, _) => {
                 if let Err(why) = ledger.check(peers, from, channel) {
-                    self.raise(ledger.finished(), why);
+                    // The call may be over here, but others may still wait in it.
+                    self.raise(sequence, why);
                     return self.receive_other(from, body, payload);
                 }
                 mail.borrow_mut().receive(peers, from, body, payload);

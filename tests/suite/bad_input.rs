@@ -1,7 +1,7 @@
 //! A wrong argument gives an error that names its cause, and loses nothing.
 
 use unisono::op::Sum;
-use unisono::{Any, ErrorKind, Result};
+use unisono::{Any, ErrorKind};
 
 use crate::job::{Job, assert_fails, everywhere};
 

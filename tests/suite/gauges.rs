@@ -55,7 +55,7 @@ pub async fn flood(world: &World, sends: u64, most_memory: usize) -> Outcome {
 /// After this long a send counts as held back. To think so too soon only makes a flood milder.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-async fn converse(comm: &Communicator) -> Outcome {
+pub async fn converse(comm: &Communicator) -> Outcome {
     for len in [1, 128, 20_000] {
         assert!(comm.iallreduce(vec![1u64; len], Sum).await? == vec![2; len]);
         let peer = 1 - comm.rank();

@@ -1,17 +1,14 @@
 //! Memory and work stay bounded under floods, and what is past a stated limit is refused.
 
-use std::time::Duration;
-use std::{fs, ptr, slice};
+use std::{ptr, slice};
 
 use bytes::Bytes;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
-use rustix::time::{ClockId, clock_gettime};
-use unisono::op::Sum;
-use unisono::{Communicator, ErrorKind, World};
+use unisono::ErrorKind;
 
-use crate::gauges::{MIB, flood};
+use crate::gauges::{MIB, converse, flood};
 use crate::job::assert_fails;
-use crate::job::{Job, Outcome, everywhere};
+use crate::job::{Job, everywhere};
 
 #[test]
 fn a_fast_sender_is_held_back_while_other_communicators_work() {

@@ -203,3 +203,24 @@ fn another_forced_algorithm() {
         });
     }
 }
+
+/// Rank 0 has returned when rank 2's stray message comes, while rank 1 waits for rank 2 in vain.
+#[test]
+fn a_mismatch_that_is_found_late_ends_the_call_on_those_who_wait() {
+    Job::new(3).wiring(Wiring::Quic).run(async |world| {
+        let comm = world.dup().await?.with_algorithm(Algorithm::Binomial);
+        if world.rank() == 0 {
+            comm.ireduce(1u64, 1, Sum).await?;
+        }
+        world.barrier().await?;
+        if world.rank() == 2 {
+            drop(comm.ireduce(1u64, 0, Sum));
+        }
+        let error = match world.rank() {
+            1 => comm.ireduce(1u64, 1, Sum).await.unwrap_err(),
+            _ => comm.recv::<u8>(Any, 0).await.unwrap_err(),
+        };
+        assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+        Ok(world.barrier().await?)
+    });
+}
