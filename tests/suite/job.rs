@@ -77,6 +77,7 @@ impl Job {
         self.env(RUNTIME, format!("{runtime:?}"))
     }
 
+    #[allow(dead_code, reason = "for the slow tests")]
     pub fn watchdog(self, watchdog: Duration) -> Self {
         Self { watchdog, ..self }
     }
