@@ -153,9 +153,10 @@ impl<T> Request<T> {
     /// Blocks this thread until the operation has ended. For threads that run no async tasks.
     ///
     /// ```
+    /// # fn main() -> unisono::Result<()> {
     /// let world = unisono::init().wait()?;
     /// world.barrier().wait()?;
-    /// # world.finalize().wait()
+    /// # world.finalize().wait() }
     /// ```
     ///
     /// # Errors
@@ -174,12 +175,13 @@ impl<T> Request<T> {
     /// Whether the operation has ended, so that awaiting it would not wait. This never waits.
     ///
     /// ```
+    /// # fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().wait()?;
     /// let mut barrier = world.barrier();
     /// while !barrier.test() {
     ///     // Do a little more work.
     /// }
-    /// # barrier.wait()?; world.finalize().wait()
+    /// # barrier.wait()?; world.finalize().wait() }
     /// ```
     pub fn test(&mut self) -> bool {
         match &mut self.state {
