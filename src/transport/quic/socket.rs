@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use quinn_proto::Transmit;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::sockopt;
 
 /// What each socket buffer should hold: a few milliseconds of a fast link.
 const WANTED_BUFFER: usize = 4 << 20;
@@ -89,6 +89,8 @@ fn enlarge_buffers(socket: impl AsFd) -> io::Result<usize> {
 /// Advice for a host whose limits keep socket buffers small.
 #[cfg(feature = "cli")]
 pub(crate) fn socket_buffer_warning() -> Option<String> {
+    use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
     let probe =
         net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
     let granted = enlarge_buffers(probe.ok()?).ok()?;
