@@ -8,20 +8,12 @@ use super::Combine;
 use super::reducer::Fold;
 use crate::element::Element;
 
-/// Some CPUs slow down for a while after using 512-bit vectors, which a short fold would not repay.
-#[cfg(target_arch = "x86_64")]
-const WIDEST_FROM: usize = 2048;
-
 /// # Safety
 /// `operator` points to a live `O`, and `fold` is as [`Fold`] describes.
 pub(super) unsafe fn fold<T: Element, O: Combine<T>>(operator: *const (), fold: &Fold<'_>) {
-    // SAFETY: the caller's promise; each version runs only on a CPU that has its features.
+    // SAFETY: the caller's promise; the AVX2 version runs only on a CPU that has it.
     unsafe {
         let operator = &*operator.cast::<O>();
-        #[cfg(target_arch = "x86_64")]
-        if fold.sources[0].len() >= WIDEST_FROM && std::arch::is_x86_feature_detected!("avx512bw") {
-            return fold_with_avx512(operator, fold);
-        }
         #[cfg(target_arch = "x86_64")]
         if std::arch::is_x86_feature_detected!("avx2") {
             return fold_with_avx2(operator, fold);
@@ -30,13 +22,7 @@ pub(super) unsafe fn fold<T: Element, O: Combine<T>>(operator: *const (), fold: 
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512bw")]
-unsafe fn fold_with_avx512<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe { fold_in_blocks(operator, fold) }
-}
-
+/// AVX-512 is no faster, and half as fast where a block does not start on a cache line.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn fold_with_avx2<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_>) {
