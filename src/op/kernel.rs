@@ -22,7 +22,7 @@ pub(super) unsafe fn fold<T: Element, O: Combine<T>>(operator: *const (), fold: 
     }
 }
 
-/// AVX-512 is no faster, and half as fast where a block does not start on a cache line.
+/// AVX-512 measured no faster on an AMD EPYC 9004.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn fold_with_avx2<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_>) {

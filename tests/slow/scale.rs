@@ -1,4 +1,4 @@
-//! The slow tier, at the limits of size and number: `cargo test --release -- --ignored slow::`.
+//! The slow tier, at the limits of size and number: `.ci/run slow`.
 
 use std::sync::Mutex;
 use std::time::Duration;
