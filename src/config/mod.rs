@@ -127,7 +127,7 @@ impl Config {
             startup_timeout: timeout("UNISONO_STARTUP_TIMEOUT", self.startup_timeout)?,
             peer_timeout: timeout("UNISONO_PEER_TIMEOUT", self.peer_timeout)?,
             stall_warning: stall_warning.map(|after| after.min(FOREVER)),
-            trace: variables.get("UNISONO_TRACE", parse::switch)?.unwrap_or(self.trace),
+            trace: variables.get("UNISONO_INTERNAL_TRACE", parse::switch)?.unwrap_or(self.trace),
             ranks_are_threads: self.ranks_are_threads,
         };
         config.check().map_err(|cause| Error::new(ErrorKind::Config, cause))?;

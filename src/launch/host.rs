@@ -116,7 +116,7 @@ impl Host {
             command.env_remove(name);
         }
         command.args(&plan.arguments).envs(plan.variables.iter().cloned());
-        command.env("UNISONO_RANK", rank.to_string()).env("UNISONO_TETHER", tether);
+        command.env("UNISONO_RANK", rank.to_string()).env("UNISONO_INTERNAL_TETHER", tether);
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match rank {
             0 if plan.relay_input => Stdio::piped(),
             0 => Stdio::inherit(),

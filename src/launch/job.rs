@@ -19,8 +19,8 @@ pub(crate) const RESERVED: [&str; 7] = [
     "UNISONO_SIZE",
     "UNISONO_SECRET",
     "UNISONO_COORDINATOR",
-    "UNISONO_TETHER",
-    "UNISONO_TRACE",
+    "UNISONO_INTERNAL_TETHER",
+    "UNISONO_INTERNAL_TRACE",
 ];
 
 /// What the launcher does with the other ranks when one fails.
@@ -145,7 +145,7 @@ impl Job {
             set("UNISONO_VIRTUAL_HOSTS", &count.to_string());
         }
         if self.trace.is_some() {
-            set("UNISONO_TRACE", "1");
+            set("UNISONO_INTERNAL_TRACE", "1");
         }
         variables
     }

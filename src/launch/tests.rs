@@ -52,7 +52,7 @@ fn abort_ends_a_job_that_would_otherwise_continue() {
 #[test]
 fn events_handed_over_just_before_exit_are_all_in_the_timeline() {
     let (output, trace) = job(|rank| {
-        assert_eq!(env::var("UNISONO_TRACE").unwrap(), "1");
+        assert_eq!(env::var("UNISONO_INTERNAL_TRACE").unwrap(), "1");
         tether::attach(Arc::new(RankStatus::default));
         tether::trace(&vec![
             TraceEvent { name: format!("of {rank}"), ..TraceEvent::default() };

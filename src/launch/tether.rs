@@ -76,7 +76,7 @@ struct Line {
 
 impl Line {
     fn open() -> Option<Self> {
-        let name = env::var("UNISONO_TETHER").ok()?;
+        let name = env::var("UNISONO_INTERNAL_TETHER").ok()?;
         let rank = env::var("UNISONO_RANK").ok()?.parse().ok()?;
         // A rank that a wrapper put in another network namespace can still do its work.
         Self::connect(&name, rank)

@@ -272,7 +272,7 @@ fn a_job_ends_well_when_no_rank_finalizes() {
 fn abort_ends_every_rank_with_or_without_the_launchers_help() {
     if env::var_os("UNTETHERED").is_some_and(|flag| flag == "true") {
         // SAFETY: this is a rank that has not started, so no other thread reads the environment.
-        unsafe { env::remove_var("UNISONO_TETHER") };
+        unsafe { env::remove_var("UNISONO_INTERNAL_TETHER") };
     }
     for wiring in Wiring::ALL {
         for (is_untethered, code, status) in [(false, 7, 7), (true, 7, 7), (true, 256, 1)] {
