@@ -40,7 +40,7 @@ impl FromStr for Transport {
             "auto" => Ok(Self::Auto),
             "shm" => Ok(Self::Shm),
             "quic" => Ok(Self::Quic),
-            _ => Err(Error::new(ErrorKind::Config, "expected auto, shm or quic")),
+            _ => Err(Error::invalid("expected auto, shm or quic")),
         }
     }
 }
@@ -230,6 +230,11 @@ mod tests {
             assert_eq!(error.kind(), ErrorKind::Config);
             assert!(error.to_string().contains(name), "{error}");
         }
+    }
+
+    #[test]
+    fn an_unknown_transport_is_an_invalid_argument() {
+        assert_eq!("tcp".parse::<Transport>().unwrap_err().kind(), ErrorKind::InvalidArgument);
     }
 
     #[test]
