@@ -37,11 +37,11 @@ async fn main() -> Result<(), BoxError> {
     }
     counter.free().await?;
 
-    let paths = world.gather_object(&world.path_to(HOLDER)?.to_string(), 0).await?;
-    if let Some(paths) = paths {
-        for (rank, path) in paths.iter().enumerate().take(HOLDER) {
+    let routes = world.gather_object(&world.route_to(HOLDER)?.to_string(), 0).await?;
+    if let Some(routes) = routes {
+        for (rank, route) in routes.iter().enumerate().take(HOLDER) {
             let increments = INCREMENTS[rank];
-            println!("rank {rank}: {ROUNDS} rounds of {increments} fetch-and-adds through {path}");
+            println!("rank {rank}: {ROUNDS} rounds of {increments} fetch-and-adds through {route}");
         }
         println!("OK");
     }

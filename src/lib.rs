@@ -59,7 +59,7 @@ pub use buffer::{Buffer, Data, DataMut};
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
 pub use comm::{
-    Any, Borrowed, Cart, Communicator, Counters, Graph, Incoming, Message, Parts, Path, Request,
+    Any, Borrowed, Cart, Communicator, Counters, Graph, Incoming, Message, Parts, Route, Request,
     Source, Status, Tag,
 };
 pub use config::Transport;

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::launch::placement::own_name;
 use crate::op::{Max, Sum};
 use crate::transport::quic::socket_buffer_warning;
-use crate::{Buffer, Communicator, Path};
+use crate::{Buffer, Communicator, Route};
 
 /// Elements in the sums that are verified: one small, and one for the methods of large messages.
 const SUM_LENGTHS: [u64; 2] = [3, 300_001];
@@ -52,17 +52,17 @@ pub(super) fn take_part() -> Result<()> {
     let routes = routes(&hosts);
     let width =
         (0..names.len()).map(|rank| title(rank).len()).max().unwrap_or(0).max("from rank".len());
-    let row = |from: &str, to: &str, path: &str, latency: &str, bandwidth: &str| {
-        format!("{from:width$}  {to:width$}  {path:13}  {latency:>10}  {bandwidth:>11}")
+    let row = |from: &str, to: &str, route: &str, latency: &str, bandwidth: &str| {
+        format!("{from:width$}  {to:width$}  {route:13}  {latency:>10}  {bandwidth:>11}")
     };
     if !routes.is_empty() {
         report(format!("\n{}", row("from rank", "to rank", "transport", "latency", "bandwidth")));
     }
-    for (from, to, path) in routes {
+    for (from, to, route) in routes {
         let Times { small, large } = measure(&world, from, to)?;
         let latency = format!("{:.1} µs", small * 1e6);
         let bandwidth = format!("{:.0} MB/s", LARGE as f64 / large / 1e6);
-        report(row(&title(from), &title(to), &path.to_string(), &latency, &bandwidth));
+        report(row(&title(from), &title(to), &route.to_string(), &latency, &bandwidth));
     }
 
     let warnings = collect(&world, WARNINGS, &warnings(&world, &hosts))?;
@@ -77,7 +77,7 @@ pub(super) fn take_part() -> Result<()> {
 
 /// The ranks of each host, in order of their lowest.
 fn hosts(world: &Communicator) -> Result<Vec<Vec<usize>>> {
-    let is_near = |&rank: &usize| matches!(world.path_to(rank), Ok(Path::SharedMemory));
+    let is_near = |&rank: &usize| matches!(world.route_to(rank), Ok(Route::Shm));
     let mut firsts = vec![0; world.size()];
     firsts[world.rank()] = (0..world.rank()).find(is_near).unwrap_or(world.rank());
     let firsts = world.iallreduce(firsts, Max).wait()?;
@@ -123,10 +123,10 @@ fn greet_other_hosts(world: &Communicator, hosts: &[Vec<usize>]) -> Result<()> {
 }
 
 /// The pairs to measure: one within each host, and one from rank 0 to each other host.
-fn routes(hosts: &[Vec<usize>]) -> Vec<(usize, usize, Path)> {
+fn routes(hosts: &[Vec<usize>]) -> Vec<(usize, usize, Route)> {
     let within =
-        hosts.iter().filter_map(|ranks| Some((ranks[0], *ranks.get(1)?, Path::SharedMemory)));
-    within.chain(hosts[1..].iter().map(|ranks| (0, ranks[0], Path::Quic))).collect()
+        hosts.iter().filter_map(|ranks| Some((ranks[0], *ranks.get(1)?, Route::Shm)));
+    within.chain(hosts[1..].iter().map(|ranks| (0, ranks[0], Route::Quic))).collect()
 }
 
 /// Every rank calls this and gets the result, but only `from` and `to` work meanwhile.

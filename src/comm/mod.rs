@@ -79,17 +79,17 @@ pub struct Communicator {
 /// How one rank reaches another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Path {
-    /// The two are on one host.
-    SharedMemory,
-    /// The two are on different hosts, real or pretended.
+pub enum Route {
+    /// Through shared memory: the two are on one host.
+    Shm,
+    /// Over QUIC: the two are on different hosts, real or pretended.
     Quic,
 }
 
-impl fmt::Display for Path {
+impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::SharedMemory => "shared memory",
+            Self::Shm => "shared memory",
             Self::Quic => "QUIC",
         })
     }
@@ -112,9 +112,9 @@ impl Communicator {
     ///
     /// # Errors
     /// If there is no such rank.
-    pub fn path_to(&self, rank: usize) -> Result<Path> {
-        self.check_rank("rank", rank).map_err(|error| self.refuse("path_to", error))?;
-        Ok(self.actor.members.local_rank_of(rank).map_or(Path::Quic, |_| Path::SharedMemory))
+    pub fn route_to(&self, rank: usize) -> Result<Route> {
+        self.check_rank("rank", rank).map_err(|error| self.refuse("route_to", error))?;
+        Ok(self.actor.members.local_rank_of(rank).map_or(Route::Quic, |_| Route::Shm))
     }
 
     /// Whether this rank can copy large messages straight out of the private memory of every rank

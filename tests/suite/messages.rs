@@ -4,7 +4,7 @@ mod probes;
 mod withdrawn;
 
 use futures_util::future::try_join_all;
-use unisono::{Any, Buffer, Path, World};
+use unisono::{Any, Buffer, Route, World};
 
 use crate::job::{Job, Outcome, Wiring, everywhere};
 use crate::promises::Board;
@@ -55,14 +55,14 @@ fn every_length_arrives_without_single_copy() {
 
 #[test]
 fn the_wirings_are_what_they_claim() {
-    use Path::{Quic, SharedMemory};
-    let paths = [[SharedMemory; 2], [Quic; 2], [Quic, SharedMemory]];
-    for (wiring, paths) in Wiring::ALL.into_iter().zip(paths) {
+    use Route::{Quic, Shm};
+    let routes = [[Shm; 2], [Quic; 2], [Quic, Shm]];
+    for (wiring, routes) in Wiring::ALL.into_iter().zip(routes) {
         let finished = Job::new(3).wiring(wiring).run(async |world| {
-            println!("{}: {:?}", world.rank(), [world.path_to(1)?, world.path_to(2)?]);
+            println!("{}: {:?}", world.rank(), [world.route_to(1)?, world.route_to(2)?]);
             Ok(())
         });
-        assert!(finished.stdout.contains(&format!("0: {paths:?}")), "{finished:?}");
+        assert!(finished.stdout.contains(&format!("0: {routes:?}")), "{finished:?}");
     }
 }
 

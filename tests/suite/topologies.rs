@@ -1,7 +1,7 @@
 //! Splits, groups, grids and graphs.
 
 use unisono::op::Sum;
-use unisono::{Communicator, Path};
+use unisono::{Communicator, Route};
 
 use crate::job::{Job, Outcome, everywhere};
 
@@ -25,7 +25,7 @@ fn a_split_orders_by_key_and_then_by_rank() {
         assert!(world.split(None, 0).await?.is_none());
 
         let is_near =
-            |&other: &usize| other == rank || world.path_to(other).unwrap() == Path::SharedMemory;
+            |&other: &usize| other == rank || world.route_to(other).unwrap() == Route::Shm;
         let near: Vec<_> = (0..5).filter(is_near).collect();
         assert_members(world, &world.split_by_host().await?, &near).await
     });

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use unisono::op::{NoOp, Sum};
-use unisono::{Atomic, Path, Window, World};
+use unisono::{Atomic, Route, Window, World};
 
 use super::{TARGET, mixed};
 use crate::job::Outcome;
@@ -43,7 +43,7 @@ fn hammer<T: Count>(
         let mut seen: Vec<f64> = Vec::new();
         match world.rank() {
             0 => {
-                assert_eq!(world.path_to(TARGET)?, Path::SharedMemory);
+                assert_eq!(world.route_to(TARGET)?, Route::Shm);
                 while stop.iget(0u8, 0, 0).await? == 0 {
                     seen.push(increment(&counter).await?.to_f64());
                     // However long the other origin is kept waiting, this stays in memory.
@@ -54,7 +54,7 @@ fn hammer<T: Count>(
                 std::fs::write(done, "")?;
             }
             1 => {
-                assert_eq!(world.path_to(TARGET)?, Path::Quic);
+                assert_eq!(world.route_to(TARGET)?, Route::Quic);
                 let mut interleavings = 0;
                 while interleavings < INTERLEAVINGS {
                     let value = increment(&counter).await?.to_f64();
