@@ -16,7 +16,8 @@ struct Reduction(&'static str, Kind, usize);
 impl Communicator {
     /// Combines all the ranks' `data`, element by element, and gives every rank the result.
     ///
-    /// All ranks get the same bits, and so does a rerun on the same hosts.
+    /// All ranks get the same bits, and so does a rerun with the same number of ranks, hosts and
+    /// version of this crate. Forcing another algorithm may change them.
     ///
     /// ```
     /// # use unisono::op::*;
