@@ -1,15 +1,14 @@
 //! Asks the cost model what a collective would do on a cluster that you need not have.
 //!
 //! The cluster has one rank on each host, and a network with 15 µs of latency and 1.5 GB/s in each
-//! direction. The model is the one that chooses algorithms in a real job.
+//! direction. The model is the one that chooses algorithms in a real job. Its figures, and so
+//! its choices, may change between versions.
 //!
 //! ```
-//! use unisono::Algorithm;
 //! use unisono::cost::{Collective, estimate};
 //!
 //! let small = estimate(Collective::Allreduce, 1024, 8);
-//! assert_eq!(small.algorithm, Algorithm::RecursiveDoubling);
-//! assert_eq!(small.time.as_micros(), 150);
+//! println!("{} would take {:?}", small.algorithm, small.time);
 //! ```
 
 use std::time::Duration;
@@ -56,6 +55,8 @@ pub struct Estimate {
 
 /// Models `collective` among `ranks` ranks at a size of `bytes`, with a commutative operator.
 /// Fewer than two ranks send nothing, and take no time.
+///
+/// The answer may change between versions, as the model does.
 pub fn estimate(collective: Collective, ranks: usize, bytes: usize) -> Estimate {
     if ranks < 2 {
         return Estimate { algorithm: Algorithm::Flat, time: Duration::ZERO };
@@ -100,6 +101,12 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_small_allreduce_costs_a_latency_for_each_doubling() {
+        let Estimate { algorithm, time } = estimate(Allreduce, 1024, 8);
+        assert_eq!((algorithm, time.as_micros()), (Algorithm::RecursiveDoubling, 150));
     }
 
     #[test]
