@@ -177,10 +177,10 @@ impl Communicator {
         self.start_varying(call, pack(value).0, Ok(varying::allgather), finish)
     }
 
-    /// Gives `root` all the ranks' values, folded from the left in rank order.
+    /// Gives `root` all the ranks' values, combined in rank order.
     ///
-    /// The root gathers them encoded, and runs `combine` where the request is awaited. So `combine`
-    /// need not be associative, and a panic in it is the caller's.
+    /// `combine` must be associative, and the same on all ranks. How its calls are grouped, and on
+    /// which ranks and threads they run, is not specified.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
@@ -196,12 +196,12 @@ impl Communicator {
     /// As for [`bcast_object`](Self::bcast_object).
     ///
     /// # Dropping
-    /// It runs to its end, and `combine` is never called.
+    /// It runs to its end.
     pub fn reduce_object<T: Serialize + DeserializeOwned>(
         &self,
         value: &T,
         root: usize,
-        mut combine: impl FnMut(T, T) -> T + Send + 'static,
+        combine: impl Fn(T, T) -> T + Send + 'static,
     ) -> Request<Option<T>> {
         let fold = move |parcels: &Parts<u8>| {
             let mut values = unpack_all(parcels);

@@ -95,9 +95,9 @@ fn objects_arrive_by_every_call() {
             assert_eq!(world.bcast_object(is_root.then_some(mine), root).await?, all[root]);
             assert_eq!(world.gather_object(mine, root).await?.as_ref(), is_root.then_some(&all));
             assert_eq!(world.scatter_object(if is_root { &all } else { &[] }, root).await?, *mine);
-            let nest = |left, right| format!("({left} {right})");
-            let nested = world.reduce_object(&rank.to_string(), root, nest).await?;
-            assert_eq!(nested.as_deref(), is_root.then_some("((0 1) 2)"));
+            let join = |left, right| format!("{left} {right}");
+            let joined = world.reduce_object(&rank.to_string(), root, join).await?;
+            assert_eq!(joined.as_deref(), is_root.then_some("0 1 2"));
         }
         Ok(())
     });
