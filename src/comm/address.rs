@@ -59,7 +59,7 @@ impl From<Any> for Tag {
 
 /// A message's sender, tag and length.
 ///
-/// A receive from no neighbour reports an empty message from its own rank.
+/// A receive or probe from no neighbour reports an empty message from its own rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Status {
     pub(super) source: usize,
@@ -71,6 +71,12 @@ impl Status {
     #[inline]
     pub(crate) fn of(envelope: &Envelope) -> Self {
         Self { source: envelope.source, tag: envelope.tag(), bytes: envelope.len }
+    }
+
+    /// The message that `rank` gets from no neighbour.
+    #[inline]
+    pub(super) fn empty(rank: usize, tag: Tag) -> Self {
+        Self { source: rank, tag: tag.0.unwrap_or(0), bytes: 0 }
     }
 
     /// The rank that sent it.

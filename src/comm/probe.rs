@@ -41,7 +41,8 @@ impl Communicator {
         )
     }
 
-    /// As [`probe`](Self::probe), but gives `None` rather than wait for a message.
+    /// As [`probe`](Self::probe), but gives `None` rather than wait for a message. The empty
+    /// message from no neighbour is always there.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
@@ -60,9 +61,10 @@ impl Communicator {
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Request<Option<Status>> {
-        let pattern = match self.pattern("try_probe", from.into(), tag.into()) {
+        let tag = tag.into();
+        let pattern = match self.pattern("try_probe", from.into(), tag) {
             Ok(Some(pattern)) => pattern,
-            other => return Request::ready(other.map(|_| None)),
+            other => return Request::ready(other.map(|_| Some(Status::empty(self.rank(), tag)))),
         };
         waiter::collect_mail(&self.actor);
         let finish = |(), outcome| match outcome {
@@ -100,7 +102,7 @@ impl Communicator {
         let pattern = match self.pattern("mprobe", from.into(), tag) {
             Ok(Some(pattern)) => pattern,
             other => {
-                let status = Status { source: self.rank(), tag: tag.0.unwrap_or(0), bytes: 0 };
+                let status = Status::empty(self.rank(), tag);
                 return Request::ready(other.map(|_| Message { comm, status, claim: None }));
             }
         };

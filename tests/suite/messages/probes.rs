@@ -3,7 +3,7 @@
 use unisono::Any;
 
 use super::pattern;
-use crate::job::everywhere;
+use crate::job::{Job, everywhere};
 
 #[test]
 fn a_probe_describes_a_message_and_leaves_it() {
@@ -53,6 +53,17 @@ fn a_matched_probe_keeps_its_message_from_others() {
             assert!(kept.irecv(vec![0u8; len]).await?.0 == pattern(0, len));
             futures_util::future::try_join_all(sends).await?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn every_probe_finds_the_empty_message_from_no_neighbour() {
+    Job::new(2).run(async |world| {
+        let status = world.probe(None, 4).await?;
+        assert_eq!((status.source(), status.tag(), status.count::<u8>()), (world.rank(), 4, 0));
+        assert_eq!(world.try_probe(None, 4).await?, Some(status));
+        assert_eq!(world.mprobe(None, 4).await?.status(), status);
         Ok(())
     });
 }
