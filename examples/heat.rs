@@ -96,10 +96,10 @@ async fn step(grid: &Cart, tile: &mut Tile, next: &mut Tile, mode: Mode) -> unis
     let ((up, down), (left, right)) = (grid.shift(0, 1)?, grid.shift(1, 1)?);
     let [top, bottom, leftmost, rightmost] = tile.lines(1).map(|rim| tile.values(rim));
     let halos = [
-        grid.sendrecv(&bottom, down, up, 0),
-        grid.sendrecv(&top, up, down, 1),
-        grid.sendrecv(&rightmost, right, left, 2),
-        grid.sendrecv(&leftmost, left, right, 3),
+        grid.sendrecv(&bottom, down, 0, up, 0),
+        grid.sendrecv(&top, up, 1, down, 1),
+        grid.sendrecv(&rightmost, right, 2, left, 2),
+        grid.sendrecv(&leftmost, left, 3, right, 3),
     ];
     if mode == Mode::Overlapped {
         tile.update(next, tile.indices(2..tile.rows, 2..tile.columns));

@@ -105,8 +105,8 @@ async fn solve(
 async fn multiply(world: &Communicator, side: usize, band: &[f64]) -> unisono::Result<Vec<f64>> {
     let up = world.rank().checked_sub(1);
     let down = Some(world.rank() + 1).filter(|&rank| rank < world.size());
-    let from_above = world.sendrecv(&band[band.len() - side..], down, up, 0);
-    let from_below = world.sendrecv(&band[..side], up, down, 1);
+    let from_above = world.sendrecv(&band[band.len() - side..], down, 0, up, 0);
+    let from_below = world.sendrecv(&band[..side], up, 1, down, 1);
     Ok(laplacian(side, &from_above.await?.0, band, &from_below.await?.0))
 }
 

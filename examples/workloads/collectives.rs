@@ -28,7 +28,7 @@ impl Bench<'_> {
         let (rank, last) = (world.rank(), world.size() - 1);
         let round_trip = async |(mut input, mut output): (M, M)| {
             if rank == 0 && last == 0 {
-                (input, output, _) = world.isendrecv(input, output, 0, 0, 0).await?;
+                (input, output, _) = world.isendrecv(input, output, 0, 0, 0, 0).await?;
             } else if rank == 0 {
                 input = world.isend(input, last, 0).await?;
                 (output, _) = world.irecv(output, last, 0).await?;

@@ -114,7 +114,8 @@ fn verify_sums(world: &Communicator) -> Result<()> {
 /// A collective uses only some of the links, and a firewall may block just one.
 fn greet_other_hosts(world: &Communicator, hosts: &[Vec<usize>]) -> Result<()> {
     if hosts.iter().any(|ranks| ranks[0] == world.rank()) {
-        let greet = |ranks: &Vec<usize>| world.sendrecv::<u8>(&[], ranks[0], ranks[0], GREETING);
+        let greet =
+            |ranks: &Vec<usize>| world.sendrecv::<u8>(&[], ranks[0], GREETING, ranks[0], GREETING);
         for greeting in hosts.iter().map(greet).collect::<Vec<_>>() {
             greeting.wait()?;
         }
@@ -124,8 +125,7 @@ fn greet_other_hosts(world: &Communicator, hosts: &[Vec<usize>]) -> Result<()> {
 
 /// The pairs to measure: one within each host, and one from rank 0 to each other host.
 fn routes(hosts: &[Vec<usize>]) -> Vec<(usize, usize, Route)> {
-    let within =
-        hosts.iter().filter_map(|ranks| Some((ranks[0], *ranks.get(1)?, Route::Shm)));
+    let within = hosts.iter().filter_map(|ranks| Some((ranks[0], *ranks.get(1)?, Route::Shm)));
     within.chain(hosts[1..].iter().map(|ranks| (0, ranks[0], Route::Quic))).collect()
 }
 

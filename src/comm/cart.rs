@@ -118,7 +118,7 @@ impl Cart {
     /// # let world = unisono::init().await?;
     /// let ring = world.cart_create(&[world.size()], &[true]).await?;
     /// let (from, to) = ring.shift(0, 1)?;
-    /// let (received, _) = ring.sendrecv(&[ring.rank()], to, from, 0).await?;
+    /// let (received, _) = ring.sendrecv(&[ring.rank()], to, 0, from, 0).await?;
     /// assert_eq!(Some(received[0]), from);
     /// # world.finalize().await }
     /// ```

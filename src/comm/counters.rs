@@ -28,7 +28,7 @@ impl Communicator {
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
-    /// world.sendrecv(&[1u32, 2], world.rank(), world.rank(), 0).await?;
+    /// world.sendrecv(&[1u32, 2], world.rank(), 0, world.rank(), 0).await?;
     /// let counters = world.counters();
     /// assert_eq!((counters.messages_sent, counters.bytes_received), (1, 8));
     /// # world.finalize().await }

@@ -217,14 +217,14 @@ impl Communicator {
         self.receive_into("irecv", buffer, Wanted::Matching(from.into(), tag.into()))
     }
 
-    /// A [`send`](Self::send) and a [`recv`](Self::recv) at once, with one tag.
+    /// A [`send`](Self::send) and a [`recv`](Self::recv) at once.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
     /// let (rank, size) = (world.rank(), world.size());
     /// let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
-    /// let (received, _) = world.sendrecv(&[rank], next, previous, 0).await?;
+    /// let (received, _) = world.sendrecv(&[rank], next, 0, previous, 0).await?;
     /// assert_eq!(received, [previous]);
     /// # world.finalize().await }
     /// ```
@@ -238,21 +238,23 @@ impl Communicator {
         &self,
         data: &[T],
         to: impl Into<Option<usize>>,
+        send_tag: u64,
         from: impl Into<Source>,
-        tag: u64,
+        receive_tag: impl Into<Tag>,
     ) -> Request<(Buffer<T>, Status)> {
-        let received = self.receive_fresh("sendrecv", Wanted::Matching(from.into(), tag.into()));
-        let sent = self.send_copy(data, Address::of::<T>("sendrecv", to, tag));
+        let wanted = Wanted::Matching(from.into(), receive_tag.into());
+        let received = self.receive_fresh("sendrecv", wanted);
+        let sent = self.send_copy(data, Address::of::<T>("sendrecv", to, send_tag));
         Request::both(sent, received, |(), received| received)
     }
 
-    /// An [`isend`](Self::isend) and an [`irecv`](Self::irecv) at once, with one tag.
+    /// An [`isend`](Self::isend) and an [`irecv`](Self::irecv) at once.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
     /// // At the edge of a grid there is no neighbour, and the halo stays as it was.
-    /// let (_edge, halo, _) = world.isendrecv([1.0; 4], [0.0; 4], None, None, 0).await?;
+    /// let (_edge, halo, _) = world.isendrecv([1.0; 4], [0.0; 4], None, 0, None, 0).await?;
     /// assert_eq!(halo, [0.0; 4]);
     /// # world.finalize().await }
     /// ```
@@ -267,13 +269,14 @@ impl Communicator {
         data: I,
         buffer: O,
         to: impl Into<Option<usize>>,
+        send_tag: u64,
         from: impl Into<Source>,
-        tag: u64,
+        receive_tag: impl Into<Tag>,
     ) -> Request<(I, O, Status)> {
-        let received =
-            self.receive_into("isendrecv", buffer, Wanted::Matching(from.into(), tag.into()));
-        let sent =
-            self.send_owned(data, Address::of::<I::Element>("isendrecv", to, tag), |data| data);
+        let wanted = Wanted::Matching(from.into(), receive_tag.into());
+        let received = self.receive_into("isendrecv", buffer, wanted);
+        let address = Address::of::<I::Element>("isendrecv", to, send_tag);
+        let sent = self.send_owned(data, address, |data| data);
         Request::both(sent, received, |data, (buffer, status)| (data, buffer, status))
     }
 

@@ -15,13 +15,13 @@ fn a_bad_rank_fails_only_its_call() {
             assert_fails(world.issend(1, bad, 0).await, invalid, &["issend on", &to]);
             assert_fails(world.recv::<u8>(bad, 0).await, invalid, &["recv on", &from]);
             assert_fails(world.irecv(0, bad, Any).await, invalid, &["irecv on", &from]);
-            assert_fails(world.sendrecv(&[1], bad, peer, 0).await, invalid, &["sendrecv", &to]);
+            assert_fails(world.sendrecv(&[1], bad, 0, peer, 0).await, invalid, &["sendrecv", &to]);
             assert_fails(world.probe(bad, 0).await, invalid, &["probe on", &from]);
             assert_fails(world.try_probe(bad, 0).await, invalid, &["try_probe on", &from]);
             assert_fails(world.mprobe(bad, 0).await, invalid, &["mprobe on", &from]);
             assert_fails(world.set_progress_thread(bad), invalid, &["no progress thread"]);
         }
-        assert_eq!(world.sendrecv(&[3], peer, peer, 0).await?.0, [3]);
+        assert_eq!(world.sendrecv(&[3], peer, 0, peer, 0).await?.0, [3]);
         Ok(())
     });
 }

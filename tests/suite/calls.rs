@@ -185,7 +185,7 @@ impl Case {
             Call::Allgatherv => giving(comm.allgatherv(&data), flatten),
             Call::Alltoallv => giving(comm.alltoallv(&data, &counts), flatten),
             Call::Sendrecv => {
-                giving(comm.sendrecv(&data, to, from, self.salt), move |(got, _)| all(got))
+                giving(comm.sendrecv(&data, to, self.salt, from, self.salt), move |(got, _)| all(got))
             }
             _ => self.borrow(comm.clone(), data, op),
         }
@@ -250,7 +250,7 @@ impl Case {
             Call::Allgatherv => giving(comm.iallgatherv(input), |(_, got)| flatten(got)),
             Call::Alltoallv => giving(comm.ialltoallv(input, &counts), |(_, got)| flatten(got)),
             Call::Sendrecv => {
-                giving(comm.isendrecv(input, output, to, from, self.salt), move |(_, got, _)| {
+                giving(comm.isendrecv(input, output, to, self.salt, from, self.salt), move |(_, got, _)| {
                     all(got)
                 })
             }

@@ -120,7 +120,7 @@ async fn work(plan: &Plan, comm: &Communicator, step: usize) -> Result<(), Error
 
     plan.enter(Phase::Rendezvous, Some(step));
     let (next, previous) = ((rank + 1) % comm.size(), (rank + comm.size() - 1) % comm.size());
-    let (received, _) = comm.sendrecv(&vec![value(rank); 100_000], next, previous, 0).await?;
+    let (received, _) = comm.sendrecv(&vec![value(rank); 100_000], next, 0, previous, 0).await?;
     assert!(all_are(&received, 100_000, value(previous)));
 
     let (window, keeper) = (comm.win_allocate::<u64>(1).await?, step % comm.size());

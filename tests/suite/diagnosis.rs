@@ -217,7 +217,7 @@ fn counted(world: &World) -> Result<()> {
     let (scope, other) = (world.scope(0), 1 - world.rank());
     // Sent whole, taken from the sender's memory or streamed, and received early or late.
     for len in [1, 1 << 20] {
-        scope.sendrecv(&vec![0u32; len], other, other, 3).wait()?;
+        scope.sendrecv(&vec![0u32; len], other, 3, other, 3).wait()?;
     }
     scope.send(&[0u8; 2], other, 4).wait()?;
     scope.recv::<u8>(other, 4).wait()?;

@@ -59,7 +59,7 @@ pub async fn converse(comm: &Communicator) -> Outcome {
     for len in [1, 128, 20_000] {
         assert!(comm.iallreduce(vec![1u64; len], Sum).await? == vec![2; len]);
         let peer = 1 - comm.rank();
-        assert!(comm.sendrecv(&vec![3u64; len], peer, peer, 0).await?.0 == vec![3; len]);
+        assert!(comm.sendrecv(&vec![3u64; len], peer, 0, peer, 0).await?.0 == vec![3; len]);
     }
     Ok(())
 }

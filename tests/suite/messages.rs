@@ -131,7 +131,7 @@ fn a_synchronous_send_waits_for_its_receive() {
             if world.rank() == 0 {
                 let mut sends = [&[][..], &[1u8]].map(|data| world.ssend(data, 1, 0));
                 // The reply shows that both have arrived, and been probed.
-                world.sendrecv::<u8>(&[], 1, 1, 1).await?;
+                world.sendrecv::<u8>(&[], 1, 1, 1, 1).await?;
                 assert!(sends.iter_mut().all(|send| !send.test()));
                 board.post("checked");
                 try_join_all(sends).await?;
@@ -149,16 +149,30 @@ fn a_synchronous_send_waits_for_its_receive() {
 }
 
 #[test]
+fn sendrecv_has_a_tag_for_each_half() {
+    Job::new(2).run(async |world| {
+        let (rank, peer) = (world.rank(), 1 - world.rank());
+        let (ours, theirs) = (rank as u64, peer as u64);
+        let (received, status) = world.sendrecv(&[rank], peer, ours, peer, theirs).await?;
+        assert_eq!((received[0], status.tag()), (peer, theirs));
+        let (_, received, status) = world.isendrecv(rank, rank, peer, ours, peer, Any).await?;
+        assert_eq!((received, status.tag()), (peer, theirs));
+        Ok(())
+    });
+}
+
+#[test]
 fn sendrecv_shifts_round_a_ring_and_along_a_line() {
     everywhere(3, async |world| {
         let (rank, size) = (world.rank(), world.size());
         for len in [0, 9, 300_000] {
             let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
-            let (received, status) = world.sendrecv(&pattern(rank, len), next, previous, 3).await?;
+            let (received, status) =
+                world.sendrecv(&pattern(rank, len), next, 3, previous, 3).await?;
             assert!(received == pattern(previous, len) && status.source() == previous);
 
             let (next, previous) = ((rank + 1 < size).then_some(next), rank.checked_sub(1));
-            let shift = world.isendrecv(pattern(rank, len), pattern(9, len), next, previous, 3);
+            let shift = world.isendrecv(pattern(rank, len), pattern(9, len), next, 3, previous, 3);
             let (sent, received, status) = shift.await?;
             assert!(sent == pattern(rank, len) && received == pattern(previous.unwrap_or(9), len));
             assert_eq!(status.count::<u8>(), previous.map_or(0, |_| len));
@@ -174,7 +188,9 @@ fn threads_share_a_communicator() {
             for number in 0..200 {
                 let message = pattern(number + tag as usize, [8, 20_000, 70_000][number % 3]);
                 let peer = 1 - world.rank();
-                assert!(world.sendrecv(&message, peer, peer, tag).wait().unwrap().0 == message);
+                assert!(
+                    world.sendrecv(&message, peer, tag, peer, tag).wait().unwrap().0 == message
+                );
             }
         };
         std::thread::scope(|threads| {

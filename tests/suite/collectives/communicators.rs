@@ -36,7 +36,7 @@ fn a_scope_keeps_what_came_before_it_was_opened() {
     everywhere(2, async |world| {
         let start = || {
             let scope = world.scope(9);
-            (scope.sendrecv(&[7u8; 70_000], 1 - world.rank(), Any, 0), scope.iallreduce(1, Sum))
+            (scope.sendrecv(&[7u8; 70_000], 1 - world.rank(), 0, Any, 0), scope.iallreduce(1, Sum))
         };
         let early = (world.rank() == 0).then(start);
         world.barrier().await?;
@@ -74,7 +74,7 @@ fn operations_outlive_their_communicators_handles() {
         let copy = world.dup().await?;
         let (next, len) = ((world.rank() + 1) % 3, 20_000);
         let sum = copy.iallreduce(vec![1; len], Sum);
-        let exchange = copy.sendrecv(&vec![2u64; len], next, Any, 0);
+        let exchange = copy.sendrecv(&vec![2u64; len], next, 0, Any, 0);
         drop(copy);
         assert!(sum.await? == vec![3; len] && exchange.await?.0 == vec![2; len]);
         Ok(())

@@ -19,7 +19,7 @@ fn a_receive_dropped_before_matching_takes_nothing() {
         assert!(tokio::time::timeout(brief, world.recv::<u8>(Any, Any)).await.is_err());
         drop((world.irecv([0u8; 9], peer, 0), world.probe(Any, 0), world.mprobe(Any, 0)));
         world.barrier().await?;
-        assert_eq!(world.sendrecv(&[5u8], peer, peer, 0).await?.0, [5]);
+        assert_eq!(world.sendrecv(&[5u8], peer, 0, peer, 0).await?.0, [5]);
         Ok(())
     });
 }
