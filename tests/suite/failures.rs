@@ -6,9 +6,9 @@ use std::{env, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
 use unisono::op::{Max, Sum};
-use unisono::{Any, Buffer, Communicator, Error, ErrorKind, World};
+use unisono::{Any, Buffer, Communicator, ErrorKind, World};
 
-use crate::job::{Finished, Job, Outcome, Wiring};
+use crate::job::{Finished, Job, Outcome, Wiring, assert_fails};
 
 /// Every death across hosts costs a test this much, and no live rank may be held up for as long.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -36,12 +36,6 @@ pub async fn kill(comm: &Communicator, victim: usize) -> Outcome {
         comm.recv::<u8>(Any, READY).await?;
     }
     die()
-}
-
-#[track_caller]
-pub fn assert_fails<T>(result: Result<T, Error>, kind: ErrorKind, culprit: usize) {
-    let error = result.err().expect("it should fail");
-    assert_eq!((error.kind(), error.rank()), (kind, Some(culprit)), "{error}");
 }
 
 pub fn parameter<T: std::str::FromStr<Err: Debug>>(name: &str) -> T {
@@ -84,7 +78,7 @@ fn a_death_fails_all_that_needs_the_rank_and_nothing_else() {
                 world.send(&[0u8], VICTIM, 0).await,
                 world.recv::<u8>(VICTIM, 0).await.map(drop),
             ] {
-                assert_fails(result, ErrorKind::PeerFailed, VICTIM);
+                assert_eq!(assert_fails(result, ErrorKind::PeerFailed, &[]).rank(), Some(VICTIM));
             }
 
             world.isend(vec![world.rank() as u64; LARGE], next, 1).await?;
@@ -103,7 +97,9 @@ fn a_collective_fails_without_waiting_for_a_rank_that_has_not_called_it() {
                 world.recv::<u8>(0, 0).await?;
                 world.recv::<u8>(2, 0).await?;
             } else {
-                assert_fails(world.iallreduce(1, Sum).await, ErrorKind::PeerFailed, 3);
+                let error =
+                    assert_fails(world.iallreduce(1, Sum).await, ErrorKind::PeerFailed, &[]);
+                assert_eq!(error.rank(), Some(3));
                 world.send::<u8>(&[], 1, 0).await?;
             }
             Ok(())
@@ -147,7 +143,8 @@ fn what_a_rank_sent_before_it_died_can_still_be_received() {
         kill(world, 1).await?;
         assert_eq!(world.next_failure(&[]).await?, 1);
         assert_eq!(world.recv::<u8>(1, 0).await?.0, [7]);
-        assert_fails(world.recv::<u8>(1, 0).await, ErrorKind::PeerFailed, 1);
+        let error = assert_fails(world.recv::<u8>(1, 0).await, ErrorKind::PeerFailed, &[]);
+        assert_eq!(error.rank(), Some(1));
         Ok(())
     });
 }
@@ -166,7 +163,8 @@ fn a_dead_lock_holder_fails_its_waiters() {
             world.barrier().await?;
             let waiting = window.lock(0);
             kill(world, HOLDER).await?;
-            assert_fails(waiting.await, ErrorKind::PeerFailed, HOLDER);
+            let error = assert_fails(waiting.await, ErrorKind::PeerFailed, &[]);
+            assert_eq!(error.rank(), Some(HOLDER));
             window.lock(1).await?.unlock().await?;
             world.agree(true).await?;
             Ok(())
@@ -205,7 +203,7 @@ fn time_to_notice_a_death_on_one_host() {
             world.send(&[now()], 1, 0).await?;
             die();
         }
-        assert_fails(world.barrier().await, ErrorKind::PeerFailed, 0);
+        assert_eq!(assert_fails(world.barrier().await, ErrorKind::PeerFailed, &[]).rank(), Some(0));
         let noticed = now();
         let last = world.shrink().await?.iallreduce(noticed, Max).await?;
         if world.rank() == 1 {

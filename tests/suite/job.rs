@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use unisono::{BoxError, ErrorKind, World};
+use unisono::{BoxError, Error, ErrorKind, World};
 
 const WATCHDOG: Duration = Duration::from_secs(180);
 const IS_RANK: &str = "SUITE_IS_RANK";
@@ -159,11 +159,13 @@ pub fn everywhere(ranks: usize, program: impl AsyncFn(&World) -> Outcome) {
     }
 }
 
+/// Gives the error, for further checks.
 #[track_caller]
-pub fn assert_fails<T>(result: unisono::Result<T>, kind: ErrorKind, words: &[&str]) {
+pub fn assert_fails<T>(result: unisono::Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
     let error = result.map(drop).expect_err("it must fail");
     assert_eq!(error.kind(), kind, "{error}");
     assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
+    error
 }
 
 pub fn example_path(name: &str) -> PathBuf {

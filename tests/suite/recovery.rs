@@ -3,8 +3,8 @@
 use unisono::op::Sum;
 use unisono::{Any, Communicator, ErrorKind};
 
-use crate::failures::{LARGE, assert_fails, die, kill, mortal};
-use crate::job::{Job, Outcome, Wiring, everywhere};
+use crate::failures::{LARGE, die, kill, mortal};
+use crate::job::{Job, Outcome, Wiring, assert_fails, everywhere};
 
 async fn assert_members(comm: &Communicator, world_rank: usize, expected: &[usize]) -> Outcome {
     assert_eq!(comm.allgather(&[world_rank]).await?[..], *expected);
@@ -33,10 +33,12 @@ fn revoking_ends_every_wait_but_not_recovery() {
         if rank == 3 {
             comm.revoke();
         }
-        assert_fails(wildcard.await, ErrorKind::Revoked, 3);
-        assert_fails(send.await, ErrorKind::Revoked, 3);
-        assert_fails(barrier.unwrap_or_else(|| comm.barrier()).await, ErrorKind::Revoked, 3);
-        assert_fails(comm.send(&[0u8], 0, 0).await, ErrorKind::Revoked, 3);
+        assert_eq!(assert_fails(wildcard.await, ErrorKind::Revoked, &[]).rank(), Some(3));
+        assert_eq!(assert_fails(send.await, ErrorKind::Revoked, &[]).rank(), Some(3));
+        let barrier = barrier.unwrap_or_else(|| comm.barrier());
+        assert_eq!(assert_fails(barrier.await, ErrorKind::Revoked, &[]).rank(), Some(3));
+        let error = assert_fails(comm.send(&[0u8], 0, 0).await, ErrorKind::Revoked, &[]);
+        assert_eq!(error.rank(), Some(3));
 
         assert!(comm.agree(true).await?);
         assert_members(&comm.shrink().await?, rank, &[0, 1, 2, 3, 4]).await?;
@@ -122,7 +124,8 @@ fn a_failure_is_not_lost_with_a_dropped_wait() {
     mortal(3, Wiring::Shm).run(async |world| {
         let dropped = world.next_failure(&[]);
         kill(world, 1).await?;
-        assert_fails(world.recv::<u8>(1, 0).await, ErrorKind::PeerFailed, 1);
+        let error = assert_fails(world.recv::<u8>(1, 0).await, ErrorKind::PeerFailed, &[]);
+        assert_eq!(error.rank(), Some(1));
         drop(dropped);
         assert_eq!(world.next_failure(&[]).await?, 1);
         assert!(!world.next_failure(&[1]).test());
