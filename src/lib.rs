@@ -54,13 +54,13 @@ mod abi;
 #[cfg(feature = "cli")]
 mod cli;
 
-pub use buffer::{Buffer, Data, DataMut};
+pub use buffer::{Buffer, Data, DataMut, IntoElements};
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
 pub use comm::{
-    Any, Borrowed, Cart, Communicator, Counters, Graph, Incoming, Message, Parts, Route, Request,
-    Source, Status, Tag,
+    Any, Borrowed, Cart, Communicator, Counters, Graph, Incoming, IntoParts, Message, Parts,
+    Request, Route, Source, Status, Tag,
 };
 pub use config::Transport;
 pub use element::Element;

@@ -1,6 +1,7 @@
 //! Memory for messages: pooled buffers, and the containers that operations accept.
 
 mod data;
+mod iter;
 pub(crate) mod pool;
 mod storage;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use data::{Data, DataMut};
 pub(crate) use data::{region_of, region_of_mut};
+pub use iter::IntoElements;
 use pool::Contents;
 pub(crate) use storage::Storage;
 
@@ -211,24 +213,6 @@ impl<T: Element> FromIterator<T> for Buffer<T> {
     }
 }
 
-impl<'a, T> IntoIterator for &'a Buffer<T> {
-    type Item = &'a T;
-    type IntoIter = std::slice::Iter<'a, T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter()
-    }
-}
-
-impl<'a, T> IntoIterator for &'a mut Buffer<T> {
-    type Item = &'a mut T;
-    type IntoIter = std::slice::IterMut<'a, T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter_mut()
-    }
-}
-
 impl<T: Element> Clone for Buffer<T> {
     fn clone(&self) -> Self {
         Self::from(&self[..])
@@ -296,6 +280,13 @@ mod tests {
     fn collects_an_iterator_of_unknown_length() {
         let odd: Buffer<u8> = [1].into_iter().chain((2..8).filter(|n| n % 2 == 1)).collect();
         assert_eq!(odd, [1, 3, 5, 7]);
+    }
+
+    #[test]
+    fn gives_its_elements_by_value_from_both_ends() {
+        let mut elements = Buffer::from(vec![1u8, 2, 3, 4]).into_iter();
+        assert_eq!((elements.next(), elements.next_back(), elements.len()), (Some(1), Some(4), 2));
+        assert!(elements.eq([2, 3]));
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub use counters::Counters;
 use derive::Family;
 pub use graph::Graph;
 pub use objects::Incoming;
-pub use parts::Parts;
+pub use parts::{IntoParts, Parts};
 pub use probe::Message;
 pub use request::Request;
 
