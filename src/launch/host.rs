@@ -23,10 +23,13 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::job::{self, Plan, Program};
-use super::message::{self, Exit, Milestone, NOT_FOUND, Note, Order, Report, Request, Verdict};
+use super::message::{
+    self, Exit, Hello, Milestone, NOT_FOUND, Note, Order, Report, Request, Verdict,
+};
 use super::output::{Chunk, Pump, Stream};
 use super::process::Group;
 use super::{cores, input};
+use crate::wire::VERSION;
 
 /// How long what the ranks started, such as a `tee`, may go on printing after the last has exited.
 const LINGER: Duration = Duration::from_secs(1);
@@ -164,7 +167,7 @@ impl Host {
                     self.carriers.spawn(async move { _ = reports.send(report).await });
                 }
                 caller = self.listener.accept(), if listening => match caller {
-                    Ok((socket, _)) => _ = self.callers.spawn(identify(socket)),
+                    Ok((socket, _)) => _ = self.callers.spawn(identify(socket, self.reports.clone())),
                     // Out of descriptors. Ranks can do without a tether, and retrying would spin.
                     Err(_) => listening = false,
                 },
@@ -216,11 +219,24 @@ fn listen() -> io::Result<(String, UnixListener)> {
 }
 
 /// An abstract socket has no permissions, so the caller's user is checked instead.
-async fn identify(mut socket: UnixStream) -> io::Result<(usize, UnixStream)> {
+async fn identify(
+    mut socket: UnixStream,
+    reports: mpsc::Sender<Report>,
+) -> io::Result<(usize, UnixStream)> {
     if socket.peer_cred()?.uid() != geteuid().as_raw() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    Ok((message::read(&mut socket).await?, socket))
+    let Hello { version, rank } = message::read(&mut socket).await?;
+    if version != VERSION {
+        let cause = format!(
+            "rank {rank} speaks wire version {version} and this launcher version {VERSION}: use \
+             the command from the release of unisono that the program was built with"
+        );
+        // The cause goes first, since closing the line kills the rank.
+        _ = reports.send(Report::Failed(Verdict { status: 1, cause })).await;
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    Ok((rank, socket))
 }
 
 async fn carry_requests(

@@ -50,7 +50,16 @@ pub(super) enum Request {
     Proceed,
 }
 
-/// From a rank to the launcher. The first message on a tether is the rank's number instead.
+/// The first message on a tether. The command and the program may be of different releases, so its
+/// form never changes.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    /// The rank's [`VERSION`](crate::wire::VERSION).
+    pub version: u32,
+    pub rank: usize,
+}
+
+/// From a rank to the launcher, after its [`Hello`].
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Note {
     Reached(Milestone),

@@ -1,11 +1,15 @@
 //! Whole jobs whose ranks use the tether directly, so that they can say exactly what a test needs.
 
+use std::io::Write;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Command, Output, exit};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
 use super::*;
+use crate::wire::VERSION;
 
 const WATCHDOG: Duration = Duration::from_secs(100);
 const TRACE_FILE: &str = "LAUNCH_TEST_TRACE";
@@ -66,4 +70,21 @@ fn events_handed_over_just_before_exit_are_all_in_the_timeline() {
             .filter(|event| event["name"] == format!("of {rank}") && event["pid"] == rank + 1);
         assert_eq!(own.count(), 2500);
     }
+}
+
+#[test]
+fn a_rank_of_another_version_ends_the_job_and_both_are_named() {
+    const OTHER: u32 = VERSION + 1;
+    let (output, _) = job(|rank| {
+        if rank == 1 {
+            let name = env::var("UNISONO_INTERNAL_TETHER").unwrap();
+            let address = SocketAddr::from_abstract_name(name).unwrap();
+            let hello = message::encode(&message::Hello { version: OTHER, rank }).unwrap();
+            UnixStream::connect_addr(&address).unwrap().write_all(&hello).unwrap();
+        }
+        thread::sleep(2 * WATCHDOG);
+    });
+    let cause = format!("rank 1 speaks wire version {OTHER} and this launcher version {VERSION}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains(&cause), "{output:?}");
+    assert_eq!(output.status.code(), Some(1));
 }

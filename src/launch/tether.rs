@@ -18,8 +18,9 @@ use std::{env, thread};
 
 use rustix::process::{Signal, geteuid, getpid, kill_process};
 
-use super::message::{self, Milestone, Note, Request};
+use super::message::{self, Hello, Milestone, Note, Request};
 use super::status::{RankStatus, TraceEvent};
+use crate::wire::VERSION;
 
 /// How long a rank waits for a launcher that is stopped or held up.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -89,7 +90,7 @@ impl Line {
         if rustix::net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
             return Err(io::Error::other("it belongs to another user"));
         }
-        socket.write_all(&message::encode(&rank)?)?;
+        socket.write_all(&message::encode(&Hello { version: VERSION, rank })?)?;
         let requests = socket.try_clone()?;
         let (receipt, receipts) = mpsc::channel();
         let thread = thread::Builder::new().name("unisono-tether".into());

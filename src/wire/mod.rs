@@ -9,8 +9,9 @@ pub(crate) mod tests;
 pub(crate) use frame::{Body, Channel, Context, Frame, Head, Offer, Place, ServiceId, TransferId};
 pub(crate) use signature::{Kind, Signature};
 
-/// Ranks of different versions refuse each other. Raise it with any change to a frame, to a
-/// shared-memory layout or to the order of an algorithm's messages.
+/// Ranks of different versions refuse each other, and a launcher refuses a rank of another. Raise it
+/// with any change to a frame, to a shared-memory layout, to the order of an algorithm's messages or
+/// to what a rank and its launcher say.
 pub(crate) const VERSION: u32 = 1;
 
 /// The most payload that one frame carries.
