@@ -94,13 +94,18 @@ impl Error {
         self.0.kind
     }
 
-    /// The rank at fault, numbered as in the communicator of the failed call: the peer that died,
-    /// disagreed or sent the bad message, and otherwise the caller's own.
+    /// The rank at fault: the one that died, left, disagreed, revoked the communicator or sent the
+    /// bad message, or whose own failure poisoned it. If there is no such rank, it is the caller's.
+    ///
+    /// It is numbered as in the communicator or window of the failed [`operation`](Self::operation),
+    /// even when [`finalize`](crate::World::finalize) reports it, and as in the world for a failure
+    /// to start. It is `None` if no rank is to blame and the call was on no communicator or window.
     pub fn rank(&self) -> Option<usize> {
         self.0.culprit.or(self.0.caller.map(|(_, rank)| rank))
     }
 
-    /// The call that failed, such as `"allreduce"`.
+    /// The call that failed, such as `"allreduce"`. From [`finalize`](crate::World::finalize), it is
+    /// the call whose request was dropped.
     pub fn operation(&self) -> Option<&str> {
         self.0.caller.map(|(operation, _)| operation)
     }

@@ -122,6 +122,7 @@ impl Peers {
         // SAFETY: `Peers` is reached only under the baton, and we are given the actor's one ticket.
         let was_abandoned = unsafe { ticket.complete(result) };
         if was_abandoned && let Some(error) = failure {
+            let error = error.during(ticket.operation, self.members.rank);
             self.endpoint.unobserved.note(self.context, error);
         }
         self.moved.set(true);

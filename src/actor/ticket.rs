@@ -55,6 +55,8 @@ pub(crate) struct Stub<Owner: ?Sized> {
     state: AtomicU8,
     waker: Mutex<Option<Waker>>,
     result: UnsafeCell<Option<Result<Outcome>>>,
+    /// The user's call, or empty if there is none.
+    pub operation: &'static str,
     watch: Option<Box<Watch>>,
     /// Keeps the operation's regions and operator alive and in place.
     owner: UnsafeCell<Owner>,
@@ -66,16 +68,17 @@ unsafe impl<Owner: ?Sized + Send> Sync for Stub<Owner> {}
 impl<Owner> Stub<Owner> {
     #[inline(always)]
     pub fn new(owner: Owner) -> Arc<Self> {
-        Self::watched(owner, None)
+        Self::watched(owner, "", None)
     }
 
     #[inline(always)]
-    pub fn watched(owner: Owner, watch: Option<Box<Watch>>) -> Arc<Self> {
+    pub fn watched(owner: Owner, operation: &'static str, watch: Option<Box<Watch>>) -> Arc<Self> {
         let (state, owner) = (AtomicU8::new(0), UnsafeCell::new(owner));
         Arc::new(Self {
             state,
             waker: Mutex::new(None),
             result: UnsafeCell::new(None),
+            operation,
             watch,
             owner,
         })

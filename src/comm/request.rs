@@ -60,7 +60,6 @@ struct Caught<T> {
 struct Running<T> {
     actor: Arc<Actor>,
     ticket: Arc<Stub<dyn Finish<T>>>,
-    operation: &'static str,
     receive: Option<ReceiveId>,
     wait: Wait,
 }
@@ -141,12 +140,11 @@ impl<T> Request<T> {
         post: impl FnOnce(&mut Owner, Ticket) -> Option<ReceiveId>,
         finish: impl FnOnce(Owner, Outcome) -> Result<T> + Send + 'static,
     ) -> Self {
-        let ticket = Stub::watched(Some((owner, finish)), actor.watch(operation));
+        let ticket = Stub::watched(Some((owner, finish)), operation, actor.watch(operation));
         // SAFETY: nobody else has the ticket yet, and `post` is done with the owner before it posts.
         let (owner, _) = unsafe { &mut *ticket.owner() }.as_mut().expect("just filled");
         let receive = post(owner, ticket.clone());
-        let running =
-            Running { actor: actor.clone(), ticket, operation, receive, wait: Wait::default() };
+        let running = Running { actor: actor.clone(), ticket, receive, wait: Wait::default() };
         Self { state: State::Running(running), algorithm: None }
     }
 
@@ -283,7 +281,11 @@ impl<T> Running<T> {
     #[cold]
     fn observe(&self, error: Error) -> Error {
         self.actor.endpoint.unobserved.note_seen(self.actor.context, error.clone());
-        error.during(self.operation, self.actor.members.rank)
+        self.label(error)
+    }
+
+    fn label(&self, error: Error) -> Error {
+        error.during(self.ticket.operation, self.actor.members.rank)
     }
 
     #[cold]
@@ -293,7 +295,7 @@ impl<T> Running<T> {
         } else if self.ticket.abandon()
             && let Some(Err(error)) = self.result()
         {
-            self.actor.endpoint.unobserved.note(self.actor.context, error.clone());
+            self.actor.endpoint.unobserved.note(self.actor.context, self.label(error.clone()));
         }
     }
 }
@@ -336,7 +338,9 @@ impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut request = f.debug_struct("Request");
         if let State::Running(running) = &self.state {
-            request.field("operation", &running.operation).field("has_ended", &self.has_ended());
+            request
+                .field("operation", &running.ticket.operation)
+                .field("has_ended", &self.has_ended());
         }
         request.finish_non_exhaustive()
     }

@@ -52,7 +52,8 @@ impl World {
     ///
     /// # Errors
     /// The first failure of an operation whose request was dropped, unless this rank has seen a
-    /// failure of that kind on that communicator.
+    /// failure of that kind on that communicator. The error is that operation's own: it bears its
+    /// name, and numbers ranks as its communicator does.
     ///
     /// # Dropping
     /// It goes on for as long as the process lives.
@@ -65,8 +66,7 @@ impl World {
             self.endpoint().wait_for(&actors, Stage::Closed, None);
             self.meet_the_living();
             self.leave(self.endpoint().config.peer_timeout);
-            let unobserved = self.endpoint().unobserved.first();
-            unobserved.map_or(Ok(()), |error| Err(self.comm.refuse("finalize", error)))
+            self.endpoint().unobserved.first().map_or(Ok(()), Err)
         })
     }
 

@@ -98,7 +98,7 @@ fn finalize_reports_only_what_nobody_saw() {
                 drop(world.iallreduce(1, Sum));
                 let error = world.finalize().await.unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
-                assert_eq!(error.operation(), Some("finalize"));
+                assert_eq!(error.operation(), Some("iallreduce"));
                 return Ok(());
             }
             assert_eq!(world.iallreduce(1, Max).await.unwrap_err().kind(), ErrorKind::Mismatch);
@@ -121,11 +121,27 @@ fn finalize_reports_sends_that_nobody_received() {
 }
 
 #[test]
+fn finalize_names_the_dropped_call_and_numbers_ranks_as_it_did() {
+    let finished = Job::new(2).try_run(async |world| {
+        let reversed = world.split(Some(0), 1 - world.rank()).await?.unwrap();
+        let rank = reversed.rank();
+        // It fails only in `finalize`, after its request has gone.
+        drop(reversed.ssend(&[1u8], 1 - rank, 0));
+        world.barrier().await?;
+        let error = world.finalize().await.unwrap_err();
+        assert_eq!((error.operation(), error.rank()), (Some("ssend"), Some(1 - rank)), "{error}");
+        assert!(error.to_string().starts_with(&format!("ssend on rank {rank}: ")), "{error}");
+        Ok(())
+    });
+    assert!(finished.status.success(), "{finished:?}");
+}
+
+#[test]
 fn finalize_reports_a_dropped_send_to_no_such_rank() {
     let finished = Job::new(1).try_run(async |world| {
         drop(world.send(&[1u8], 5, 0));
         let error = world.finalize().await.unwrap_err();
-        assert!(error.to_string().contains("destination 5"), "{error}");
+        assert!(error.to_string().starts_with("send on rank 0: destination 5"), "{error}");
         Ok(())
     });
     assert!(finished.status.success(), "{finished:?}");
