@@ -57,15 +57,19 @@ impl Communicator {
         arguments: Vec<usize>,
         plan: Result<(Grid, Vec<usize>)>,
     ) -> Request<Cart> {
-        let script = plan.map(|(grid, ranks)| {
+        let (grid, ranks) = match plan {
+            Ok((grid, ranks)) => (Some(grid), Ok(ranks)),
+            Err(error) => (None, Err(error)),
+        };
+        let script = ranks.map(|ranks| {
             async move |session: Session| {
                 let steps = Steps::new(&session, Kind::CartCreate, 0);
                 steps.check_same("grids", &arguments, 0..steps.size()).await?;
-                let (child, algorithm) = Self::open_part(&session, Kind::CartCreate, ranks).await?;
-                Ok((Cart::new(own(child), grid), algorithm))
+                Self::open_part(&session, Kind::CartCreate, ranks).await
             }
         });
-        self.start_script(operation, (), |()| script, |(), cart| Ok(cart))
+        let finish = |child| Cart::new(own(child), grid.expect("a bad plan fails the call"));
+        self.start_child(operation, script, finish)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use super::split::own;
 use super::{Communicator, Request};
 use crate::actor::{Actor, Closure, Command, Endpoint, Members, Session};
 use crate::collective::{Algorithm, Call};
@@ -48,6 +49,23 @@ impl Communicator {
         }
     }
 
+    /// Starts a `script` that ends in [`open_child`](Self::open_child), unless its arguments were wrong.
+    pub(super) fn start_child<Steps, T>(
+        &self,
+        operation: &'static str,
+        script: Result<impl FnOnce(Session) -> Steps + Send + 'static>,
+        finish: impl FnOnce(Option<Self>) -> T + Send + 'static,
+    ) -> Request<T>
+    where
+        Steps: Future<Output = Result<(Option<Self>, Algorithm)>> + 'static,
+    {
+        let thread = self.progress_thread();
+        let finish = move |(), child: Option<Self>| {
+            Ok(finish(child.inspect(|child| child.actor.assign(thread))))
+        };
+        self.start_script(operation, (), |()| script, finish)
+    }
+
     /// The last step of the script of operation `kind`, on all ranks: it opens a communicator on
     /// those that pass its members. Ranks with different members get separate communicators.
     pub(crate) async fn open_child(
@@ -82,12 +100,7 @@ impl Communicator {
         let script = async |session: Session| {
             Self::open_child(&session, Kind::Dup, Some(session.peers().members.clone())).await
         };
-        self.start_script(
-            "dup",
-            (),
-            |()| Ok(script),
-            |(), child| Ok(child.expect("every rank is a member")),
-        )
+        self.start_child("dup", Ok(script), own)
     }
 
     /// The communicator with the same ranks that goes by `key`. This needs no communication, so

@@ -46,20 +46,18 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and the new communicator is dropped.
     pub fn graph_create(&self, sources: &[usize], destinations: &[usize]) -> Request<Graph> {
-        let describe = |(): &mut ()| {
-            let incoming = self.count_edges("source", sources)?;
+        let script = self.count_edges("source", sources).and_then(|incoming| {
             let outgoing = self.count_edges("destination", destinations)?;
-            let (sources, destinations) = (sources.to_vec(), destinations.to_vec());
             Ok(async move |session: Session| {
                 check_edges(Steps::new(&session, Kind::GraphCreate, 0), &incoming, &outgoing)
                     .await?;
                 let members = Some(session.peers().members.clone());
-                let (child, algorithm) =
-                    Self::open_child(&session, Kind::GraphCreate, members).await?;
-                Ok((Graph::new(own(child), sources, destinations), algorithm))
+                Self::open_child(&session, Kind::GraphCreate, members).await
             })
-        };
-        self.start_script("graph_create", (), describe, |(), graph| Ok(graph))
+        });
+        let (sources, destinations) = (sources.to_vec(), destinations.to_vec());
+        let finish = |child| Graph::new(own(child), sources, destinations);
+        self.start_child("graph_create", script, finish)
     }
 
     /// How often each rank is among `ends`.

@@ -52,6 +52,10 @@ use crate::error::{Error, Result};
 /// All ranks must call the same collectives in the same order. Clones share that order, so give
 /// each concurrent task a [`scope`](Self::scope) or a [`dup`](Self::dup) of its own.
 ///
+/// A communicator made from this one, by whatever call, inherits the handle's
+/// [forced algorithm](Self::with_algorithm), and starts on the
+/// [progress thread](Self::set_progress_thread) that this one had at that call.
+///
 /// # Errors of every collective
 ///
 /// A collective that fails leaves the communicator unfit for more of them, on all its ranks.
@@ -125,6 +129,7 @@ impl Communicator {
     }
 
     /// A clone whose collectives use `algorithm` wherever it applies. All ranks must force the same.
+    /// Communicators made from the clone inherit it.
     ///
     /// ```
     /// use unisono::{Algorithm, op::Sum};
@@ -146,6 +151,7 @@ impl Communicator {
     }
 
     /// Has progress thread `index` look after this communicator. It concerns this rank alone.
+    /// Communicators made from this one afterwards inherit it.
     ///
     /// # Errors
     /// If there is no such thread: see [`Builder::progress_threads`](crate::Builder::progress_threads).

@@ -44,7 +44,7 @@ impl Communicator {
             ranks.sort_by_key(|&rank| all[rank][2]);
             Self::open_part(&session, Kind::Split, ranks).await
         };
-        self.start_script("split", (), |()| Ok(script), |(), child| Ok(child))
+        self.start_child("split", Ok(script), |child| child)
     }
 
     /// A new communicator of the ranks that share memory with this one, in their present order.
@@ -69,7 +69,7 @@ impl Communicator {
     pub fn split_by_host(&self) -> Request<Self> {
         let ranks = self.actor.members.local.iter().map(|member| member.rank).collect();
         let script = async |session: Session| Self::open_part(&session, Kind::Split, ranks).await;
-        self.start_script("split_by_host", (), |()| Ok(script), |(), child| Ok(own(child)))
+        self.start_child("split_by_host", Ok(script), own)
     }
 
     /// A new communicator of `group`'s members, in its order, or `None` on a rank outside it.
@@ -93,16 +93,15 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and the new communicator is dropped.
     pub fn create(&self, group: &Group) -> Request<Option<Self>> {
-        let describe = |(): &mut ()| {
-            let ranks = self.ranks_of(group)?;
+        let script = self.ranks_of(group).map(|ranks| {
             let ranks = if ranks.contains(&self.rank()) { ranks } else { Vec::new() };
-            Ok(async |session: Session| {
+            async |session: Session| {
                 let steps = Steps::new(&session, Kind::CommCreate, 0);
                 steps.check_same("groups", &ranks, ranks.iter().copied()).await?;
                 Self::open_part(&session, Kind::CommCreate, ranks).await
-            })
-        };
-        self.start_script("create", (), describe, |(), child| Ok(child))
+            }
+        });
+        self.start_child("create", script, |child| child)
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {

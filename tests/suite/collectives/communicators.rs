@@ -5,7 +5,7 @@ use std::fs;
 use futures_util::future::try_join_all;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use unisono::op::Sum;
-use unisono::{Any, ErrorKind};
+use unisono::{Algorithm, Any, ErrorKind};
 
 use crate::job::{Job, Runtime, Wiring, everywhere};
 
@@ -92,6 +92,31 @@ fn waiting_on_a_communicator_that_the_peer_dropped_fails() {
         }
         drop(copy);
         Ok(world.barrier().await?)
+    });
+}
+
+#[test]
+fn children_inherit_the_progress_thread_and_the_forced_algorithm() {
+    Job::new(2).env("UNISONO_PROGRESS_THREADS", 2).run(async |world| {
+        world.set_progress_thread(1)?;
+        let parent = world.with_algorithm(Algorithm::Ring);
+        let grid = parent.cart_create(&[2], &[false]).await?;
+        for child in [
+            &parent.dup().await?,
+            &parent.scope(0),
+            &parent.split(Some(0), 0).await?.unwrap(),
+            &parent.split_by_host().await?,
+            &parent.create(&parent.group()).await?.unwrap(),
+            &parent.shrink().await?,
+            &*parent.graph_create(&[], &[]).await?,
+            &*grid,
+            &*grid.sub(&[true]).await?,
+        ] {
+            let mut sum = child.iallreduce(vec![1; 100], Sum);
+            assert_eq!((&mut sum).await?, [2; 100]);
+            assert_eq!((child.progress_thread(), sum.algorithm()), (1, Some(Algorithm::Ring)));
+        }
+        Ok(())
     });
 }
 
