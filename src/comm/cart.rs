@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::neighbors::{Neighborhood, neighbor_collectives};
+use super::neighbors::{Neighborhood, topology_calls};
 use super::split::own;
 use super::steps::Steps;
 use super::{Communicator, Request};
@@ -80,6 +80,12 @@ impl Cart {
         let neighbors =
             Neighbors { destinations: sources.clone(), sources, pairing: Pairing::Grid };
         Self { neighborhood: Neighborhood { comm, neighbors }, grid, coords }
+    }
+
+    /// Gives this grid to another communicator of the same ranks.
+    fn arrange(&self) -> impl FnOnce(Communicator) -> Self + use<> {
+        let grid = self.grid.clone();
+        |comm| Self::new(comm, grid)
     }
 
     /// The number of places along each dimension.
@@ -163,7 +169,7 @@ impl Cart {
     }
 }
 
-neighbor_collectives!(Cart, "let ring = world.cart_create(&[world.size()], &[true]).await?;");
+topology_calls!(Cart, "let ring = world.cart_create(&[world.size()], &[true]).await?;");
 
 impl Deref for Cart {
     type Target = Communicator;

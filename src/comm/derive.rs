@@ -97,10 +97,14 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and the new communicator is dropped.
     pub fn dup(&self) -> Request<Self> {
+        self.dup_as(|copy| copy)
+    }
+
+    pub(super) fn dup_as<T>(&self, wrap: impl FnOnce(Self) -> T + Send + 'static) -> Request<T> {
         let script = async |session: Session| {
             Self::open_child(&session, Kind::Dup, Some(session.peers().members.clone())).await
         };
-        self.start_child("dup", Ok(script), own)
+        self.start_child("dup", Ok(script), |child| wrap(own(child)))
     }
 
     /// The communicator with the same ranks that goes by `key`. This needs no communication, so

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::neighbors::{Neighborhood, neighbor_collectives};
+use super::neighbors::{Neighborhood, topology_calls};
 use super::split::own;
 use super::steps::Steps;
 use super::{Communicator, Request};
@@ -95,6 +95,12 @@ impl Graph {
         Self { neighborhood: Neighborhood { comm, neighbors }, sources, destinations }
     }
 
+    /// Gives this graph to another communicator of the same ranks.
+    fn arrange(&self) -> impl FnOnce(Communicator) -> Self + use<> {
+        let (sources, destinations) = (self.sources.clone(), self.destinations.clone());
+        |comm| Self::new(comm, sources, destinations)
+    }
+
     /// The ranks that this one receives from, in the order of their blocks.
     pub fn sources(&self) -> &[usize] {
         &self.sources
@@ -106,10 +112,7 @@ impl Graph {
     }
 }
 
-neighbor_collectives!(
-    Graph,
-    "let ring = world.graph_create(&[below, above], &[below, above]).await?;"
-);
+topology_calls!(Graph, "let ring = world.graph_create(&[below, above], &[below, above]).await?;");
 
 impl Deref for Graph {
     type Target = Communicator;

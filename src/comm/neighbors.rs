@@ -1,4 +1,4 @@
-//! The collectives among neighbours, which grids and graphs share.
+//! What grids and graphs share: the collectives among neighbours, and copies that keep the topology.
 
 use super::blocks::{block_length, holds_blocks, holds_counts};
 use super::steps::Steps;
@@ -91,15 +91,49 @@ impl Neighborhood {
     }
 }
 
-/// Gives the public calls to a type with a field `neighborhood`. `$ring` is the line with which
-/// their examples make one.
-macro_rules! neighbor_collectives {
+/// Gives the public calls to a type with a field `neighborhood` and a method `arrange`. `$ring` is
+/// the line with which their examples make one.
+macro_rules! topology_calls {
     ($topology:ty, $ring:literal) => {
         const _: () = {
             use crate::comm::varying::both;
-            use crate::{Buffer, Data, DataMut, Element, Parts};
+            use crate::{Algorithm, Buffer, Data, DataMut, Element, Parts};
 
             impl $topology {
+                /// As [`Communicator::dup`], but the duplicate has the same topology.
+                ///
+                /// ```
+                /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+                /// # let world = unisono::init().await?;
+                /// # let (rank, size) = (world.rank(), world.size());
+                /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
+                #[doc = $ring]
+                /// let copy = ring.dup().await?;
+                /// assert_eq!(copy.neighbor_allgather(&[rank]).await?, [below, above]);
+                /// # world.finalize().await }
+                /// ```
+                ///
+                /// # Errors
+                /// Those of [every collective](crate::Communicator#errors-of-every-collective).
+                ///
+                /// # Dropping
+                /// It runs to its end, and the new communicator is dropped.
+                pub fn dup(&self) -> Request<Self> {
+                    self.neighborhood.comm.dup_as(self.arrange())
+                }
+
+                /// As [`Communicator::scope`], but the scope has the same topology.
+                #[must_use]
+                pub fn scope(&self, key: u64) -> Self {
+                    self.arrange()(self.neighborhood.comm.scope(key))
+                }
+
+                /// As [`Communicator::with_algorithm`], but the clone has the same topology.
+                #[must_use]
+                pub fn with_algorithm(&self, algorithm: Algorithm) -> Self {
+                    self.arrange()(self.neighborhood.comm.with_algorithm(algorithm))
+                }
+
                 /// Sends `data` to every destination, and gives a block from each source. All ranks'
                 /// must be as long. A block from no neighbour is zeros.
                 ///
@@ -263,4 +297,4 @@ macro_rules! neighbor_collectives {
         };
     };
 }
-pub(super) use neighbor_collectives;
+pub(super) use topology_calls;

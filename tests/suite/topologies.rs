@@ -1,7 +1,7 @@
 //! Splits, groups, grids and graphs.
 
 use unisono::op::Sum;
-use unisono::{Communicator, Route};
+use unisono::{Algorithm, Any, Communicator, Route};
 
 use crate::job::{Job, Outcome, everywhere};
 
@@ -127,6 +127,31 @@ fn a_graph_may_have_loops_double_edges_sinks_and_strangers() {
         let data: Vec<_> = outgoing().flat_map(block).collect();
         let counts: Vec<_> = outgoing().map(|edge| block(edge).len()).collect();
         assert!(graph.neighbor_alltoallv(&data, &counts).await?.parts().eq(incoming().map(block)));
+        Ok(())
+    });
+}
+
+#[test]
+fn copies_of_a_grid_or_a_graph_keep_its_topology() {
+    Job::new(3).run(async |world| {
+        let (rank, forced) = (world.rank(), Algorithm::Pairwise);
+        let (previous, next) = ((rank + 2) % 3, (rank + 1) % 3);
+        let grid = world.cart_create(&[3], &[true]).await?;
+        let grids = [grid.dup().await?, grid.scope(1), grid.with_algorithm(forced)];
+        for copy in &grids {
+            assert_eq!(copy.neighbor_allgather(&[rank]).await?, [previous, next]);
+        }
+        let graph = world.graph_create(&[previous], &[next]).await?;
+        for copy in [graph.dup().await?, graph.scope(1), graph.with_algorithm(forced)] {
+            assert_eq!(copy.neighbor_allgather(&[rank]).await?, [previous]);
+        }
+
+        // Only the last is the grid's own communicator.
+        let sends = [0, 1, 2].map(|index: usize| grids[index].isend(index, rank, 0));
+        assert_eq!(grid.recv::<usize>(rank, Any).await?.0, [2]);
+        assert_eq!(grids[1].recv::<usize>(rank, Any).await?.0, [1]);
+        assert_eq!(grids[0].recv::<usize>(rank, Any).await?.0, [0]);
+        futures_util::future::try_join_all(sends).await?;
         Ok(())
     });
 }
