@@ -41,8 +41,7 @@ async fn sort(world: &Communicator, mut keys: Buffer<u64>) -> unisono::Result<Bu
     let counts: Vec<usize> =
         (0..size).map(|rank| end_of(rank) - rank.checked_sub(1).map_or(0, end_of)).collect();
 
-    let (_, runs) = world.ialltoallv(keys, &counts).await?;
-    let mut keys = runs.into_buffer();
+    let mut keys = world.alltoallv(&keys, &counts).await?.into_buffer();
     // A stable sort merges the runs that it finds.
     keys.sort();
     Ok(keys)
@@ -59,7 +58,7 @@ async fn main() -> Result<(), BoxError> {
     let sorted = sort(&world, mine).await?;
     let (took, largest) = (start.elapsed(), world.iallreduce(sorted.len(), Max).await?);
 
-    if let (_, Some(all)) = world.igatherv(sorted, 0).await? {
+    if let Some(all) = world.gatherv(&sorted, 0).await? {
         println!("{} keys in {took:.1?}; the largest share is {largest}", all.len());
         let mut expected: Vec<u64> = (0..world.size() * keys).map(key).collect();
         expected.sort_unstable();

@@ -64,11 +64,13 @@ use crate::error::{Error, Result};
 /// |---|---|---|
 /// | [`Mismatch`] | ranks differ in call, root, element type, operator or length | fail too |
 /// | [`InvalidArgument`] | some rank's arguments cannot be right | fail too |
+/// | [`BufferTooSmall`] | some rank's output is too short for a `v` call's result | fail too |
 /// | [`OperatorPanicked`] | a closure panicked on some rank | fail too |
 /// | [`PeerFailed`], [`PeerLeft`] | a rank died, finalized or dropped the communicator | go on among the others |
 ///
 /// [`Mismatch`]: crate::ErrorKind::Mismatch
 /// [`InvalidArgument`]: crate::ErrorKind::InvalidArgument
+/// [`BufferTooSmall`]: crate::ErrorKind::BufferTooSmall
 /// [`OperatorPanicked`]: crate::ErrorKind::OperatorPanicked
 /// [`PeerFailed`]: crate::ErrorKind::PeerFailed
 /// [`PeerLeft`]: crate::ErrorKind::PeerLeft

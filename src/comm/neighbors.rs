@@ -1,9 +1,8 @@
 //! What grids and graphs share: the collectives among neighbours, and copies that keep the topology.
 
 use super::blocks::{block_length, holds_blocks, holds_counts};
-use super::steps::Steps;
-use super::varying::{Input, Varying};
-use super::{Communicator, Parts, Request};
+use super::varying::Plan;
+use super::{Communicator, Request};
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
 use crate::collective::{Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
@@ -67,27 +66,10 @@ impl Neighborhood {
         holds_blocks("output", output, sources, block)
     }
 
-    /// A call whose blocks have the lengths `send`.
-    pub fn vary<I: Data, T>(
-        &self,
-        operation: &'static str,
-        input: I,
-        send: &[usize],
-        finish: impl FnOnce(I, Parts<I::Element>) -> Result<T> + Send + 'static,
-    ) -> Request<T> {
-        let (neighbors, send) = (self.neighbors.clone(), send.to_vec());
-        let checked =
-            holds_counts("input", input.elements().len(), neighbors.destinations.len(), &send);
-        let script = async |steps: Steps<'_>, input: Input| {
-            let recv = steps.tell_neighbors(&send, &neighbors).await?;
-            let sources = neighbors.sources.clone();
-            let sender = |block: usize| sources[block].unwrap_or(steps.rank());
-            input
-                .exchange(steps, Kind::NeighborAlltoallv, Counts { send, recv, neighbors }, sender)
-                .await
-        };
-        let call = Varying(operation, Kind::NeighborAlltoallv, 0);
-        self.comm.start_varying(call, input, checked.map(|()| script), finish)
+    /// For an input of `len` elements, whose blocks have the lengths `send`.
+    pub fn plan(&self, len: usize, send: &[usize]) -> Result<Plan> {
+        holds_counts("input", len, self.neighbors.destinations.len(), send)?;
+        Ok(Plan::Neighbors(send.into(), self.neighbors.clone()))
     }
 }
 
@@ -96,7 +78,7 @@ impl Neighborhood {
 macro_rules! topology_calls {
     ($topology:ty, $ring:literal) => {
         const _: () = {
-            use crate::comm::varying::both;
+            use crate::comm::varying::Varying;
             use crate::{Algorithm, Buffer, Data, DataMut, Element, Parts};
 
             impl $topology {
@@ -262,12 +244,14 @@ macro_rules! topology_calls {
                     data: &[T],
                     send_counts: &[usize],
                 ) -> Request<Parts<T>> {
-                    let (copy, finish) = (Buffer::from(data), |_, parts| Ok(parts));
-                    self.neighborhood.vary("neighbor_alltoallv", copy, send_counts, finish)
+                    let call = Varying("neighbor_alltoallv", Kind::NeighborAlltoallv, 0);
+                    let plan = self.neighborhood.plan(data.len(), send_counts);
+                    self.vary(call, Buffer::from(data), plan, Ok)
                 }
 
-                /// As [`neighbor_alltoallv`](Self::neighbor_alltoallv), but lends `input` and hands it
-                /// back beside the result.
+                /// As [`neighbor_alltoallv`](Self::neighbor_alltoallv), but lends `input`, and
+                /// writes the blocks to the start of `output`. It hands both back, with the length of
+                /// each block.
                 ///
                 /// ```
                 /// # #[tokio::main] async fn main() -> unisono::Result<()> {
@@ -275,23 +259,28 @@ macro_rules! topology_calls {
                 /// # let (rank, size) = (world.rank(), world.size());
                 /// # let (below, above) = ((rank + size - 1) % size, (rank + 1) % size);
                 #[doc = $ring]
-                /// let (_, arrivals) = ring.ineighbor_alltoallv(vec![0.5; 2 * rank], &[rank; 2]).await?;
-                /// assert_eq!(arrivals.counts(), [below, above]);
+                /// let (data, room) = (vec![0.5; 2 * rank], vec![0.0; 2 * size]);
+                /// let (_, _halos, counts) = ring.ineighbor_alltoallv(data, room, &[rank; 2]).await?;
+                /// assert_eq!(counts, [below, above]);
                 /// # world.finalize().await }
                 /// ```
                 ///
                 /// # Errors
                 /// Those of [every collective](crate::Communicator#errors-of-every-collective).
-                /// Also if the result is past the limit of [`Parts`].
+                /// Also if `output` is too short, with
+                /// [`BufferTooSmall`](crate::ErrorKind::BufferTooSmall).
                 ///
                 /// # Dropping
                 /// It runs to its end, and then its buffers are dropped.
-                pub fn ineighbor_alltoallv<I: Data>(
+                pub fn ineighbor_alltoallv<I: Data, O: DataMut<Element = I::Element>>(
                     &self,
                     input: I,
+                    output: O,
                     send_counts: &[usize],
-                ) -> Request<(I, Parts<I::Element>)> {
-                    self.neighborhood.vary("ineighbor_alltoallv", input, send_counts, both)
+                ) -> Request<(I, O, Vec<usize>)> {
+                    let call = Varying("ineighbor_alltoallv", Kind::NeighborAlltoallv, 0);
+                    let plan = self.neighborhood.plan(input.elements().len(), send_counts);
+                    self.vary_into(call, (input, output), plan, |counts| counts)
                 }
             }
         };

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::blocks::holds_blocks;
 use super::objects::{bad_object, decode_from};
 use super::steps::{Steps, room_for};
-use super::varying::{self, Input, Varying};
+use super::varying::{Input, Plan, Varying};
 use super::{Communicator, Parts, Request};
 use crate::buffer::Buffer;
 use crate::collective::Call;
@@ -150,10 +150,9 @@ impl Communicator {
         }
         let checked =
             if is_root { holds_blocks("input", values.len(), self.size(), 1) } else { Ok(()) };
-        let script = async |steps: Steps<'_>, input| varying::scatter(steps, input, send).await;
-        let finish = move |_, parcel: Buffer<u8>| all_packed.and_then(|()| unpack(root, &parcel));
+        let finish = move |parcel: Parts<u8>| all_packed.and_then(|()| unpack(root, &parcel));
         let call = Varying("scatter_object", Kind::ScatterObject, root);
-        self.start_varying(call, parcels, checked.map(|()| script), finish)
+        self.vary(call, parcels, checked.map(|()| Plan::Scatter(send)), finish)
     }
 
     /// Gives every rank every rank's `value`, in rank order.
@@ -173,8 +172,8 @@ impl Communicator {
     /// It runs to its end.
     pub fn allgather_object<T: Serialize + DeserializeOwned>(&self, value: &T) -> Request<Vec<T>> {
         let call = Varying("allgather_object", Kind::AllgatherObject, 0);
-        let finish = |_, parcels| unpack_all(&parcels).collect();
-        self.start_varying(call, pack(value).0, Ok(varying::allgather), finish)
+        let finish = |parcels| unpack_all(&parcels).collect();
+        self.vary(call, pack(value).0, Ok(Plan::Allgather), finish)
     }
 
     /// Gives `root` all the ranks' values, combined in rank order.
@@ -213,14 +212,14 @@ impl Communicator {
 
     fn gather_parcels<T>(
         &self,
-        call: Varying,
+        call @ Varying(_, _, root): Varying,
         value: &impl Serialize,
         open: impl FnOnce(&Parts<u8>) -> Result<T> + Send + 'static,
     ) -> Request<Option<T>> {
         let (parcel, packed) = pack(value);
-        let finish = |_, parcels: Option<Parts<u8>>| {
-            packed.and_then(|()| parcels.as_ref().map(open).transpose())
-        };
-        self.start_varying(call, parcel, Ok(varying::gather), finish)
+        let is_root = self.rank() == root;
+        let finish =
+            move |parcels| packed.and_then(|()| is_root.then(|| open(&parcels)).transpose());
+        self.vary(call, parcel, Ok(Plan::Gather), finish)
     }
 }

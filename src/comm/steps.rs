@@ -104,7 +104,7 @@ pub(super) fn room_for<T: Element>(
     counts: &[usize],
     sender: impl Fn(usize) -> usize,
 ) -> Result<Buffer<T>> {
-    let len = counts.iter().fold(0, |len: usize, &count| len.saturating_add(count));
+    let len = total(counts);
     if len <= MAX_MESSAGE / size_of::<T>() {
         return Buffer::for_overwrite(len);
     }
@@ -114,6 +114,21 @@ pub(super) fn room_for<T: Element>(
         "the result would be past the limit of {limit} GiB: rank {rank} sends {count} elements"
     );
     Err(Error::new(ErrorKind::Limit, cause).blaming(rank))
+}
+
+/// The start of `output` that blocks of `counts` elements of `size` bytes take up.
+pub(super) fn room_in(output: Region, counts: &[usize], size: usize) -> Result<Region> {
+    let (len, room) = (total(counts), output.len() / size);
+    if len > room {
+        let cause = format!("the result has {len} elements, but the output holds {room}");
+        return Err(Error::new(ErrorKind::BufferTooSmall, cause));
+    }
+    Ok(output.slice(0..len * size))
+}
+
+/// The counts come from other ranks, so their sum may be of any size.
+fn total(counts: &[usize]) -> usize {
+    counts.iter().fold(0, |len, &count| len.saturating_add(count))
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! Collectives whose blocks differ in length. The ranks first tell each other the lengths.
 
+use std::convert::identity;
+
 use super::blocks::holds_counts;
-use super::steps::{Steps, room_for};
+use super::steps::{Steps, room_for, room_in};
 use super::{Communicator, Parts, Request};
 use crate::actor::Session;
-use crate::buffer::{Buffer, Data, region_of};
-use crate::collective::{Algorithm, Call, Counts};
+use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::collective::{Algorithm, Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
 use crate::error::Result;
 use crate::region::Region;
@@ -21,6 +23,15 @@ pub(super) struct Input {
 /// A `v` call's name for its errors, its kind, and its root or 0.
 #[derive(Clone, Copy)]
 pub(super) struct Varying(pub &'static str, pub Kind, pub usize);
+
+/// Where the blocks go, with the lengths of those that this rank sends if it sends several.
+pub(super) enum Plan {
+    Gather,
+    Scatter(Vec<usize>),
+    Allgather,
+    Alltoall(Vec<usize>),
+    Neighbors(Vec<usize>, Neighbors),
+}
 
 impl Communicator {
     /// As [`gather`](Self::gather), but each rank's `data` may have any length.
@@ -42,31 +53,38 @@ impl Communicator {
     /// It runs to its end.
     pub fn gatherv<T: Element>(&self, data: &[T], root: usize) -> Request<Option<Parts<T>>> {
         let call = Varying("gatherv", Kind::Gatherv, root);
-        self.start_varying(call, Buffer::from(data), Ok(gather), |_, parts| Ok(parts))
+        let is_root = self.rank() == root;
+        let finish = move |parts| Ok(is_root.then_some(parts));
+        self.vary(call, Buffer::from(data), Ok(Plan::Gather), finish)
     }
 
-    /// As [`gatherv`](Self::gatherv), but lends `input` and hands it back beside the result.
+    /// As [`gatherv`](Self::gatherv), but lends `input`, and writes the blocks to the start of the
+    /// root's `output`. It hands both back, with the length of each block. On the other ranks
+    /// `output` is not used and may be empty, and there are no lengths.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
-    /// let (mine, all) = world.igatherv(vec![0.5; world.rank()], 0).await?;
-    /// assert!(all.is_none_or(|all| all.part(0) == mine));
+    /// let (_, all, counts) = world.igatherv([0.5; 2], vec![0.0; 3 * world.size()], 0).await?;
+    /// let len: usize = counts.iter().sum();
+    /// assert_eq!(all[..len], vec![0.5; len]);
     /// # world.finalize().await }
     /// ```
     ///
     /// # Errors
     /// Those of [every collective](Self#errors-of-every-collective).
-    /// Also if the result is past the limit of [`Parts`].
+    /// Also if `output` is too short, with [`BufferTooSmall`](crate::ErrorKind::BufferTooSmall).
     ///
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
-    pub fn igatherv<I: Data<Element = T>, T: Element>(
+    pub fn igatherv<I: Data, O: DataMut<Element = I::Element>>(
         &self,
         input: I,
+        output: O,
         root: usize,
-    ) -> Request<(I, Option<Parts<T>>)> {
-        self.start_varying(Varying("igatherv", Kind::Gatherv, root), input, Ok(gather), both)
+    ) -> Request<(I, O, Vec<usize>)> {
+        let call = Varying("igatherv", Kind::Gatherv, root);
+        self.vary_into(call, (input, output), Ok(Plan::Gather), identity)
     }
 
     /// Gives rank `r` the next `counts[r]` elements of `root`'s `data`. The others' `data` and
@@ -94,33 +112,39 @@ impl Communicator {
         root: usize,
     ) -> Request<Buffer<T>> {
         let call = Varying("scatterv", Kind::Scatterv, root);
-        self.start_scatterv(call, self.copy_at(root, data), counts, |_, block| Ok(block))
+        let plan = self.plan_scatter(data.len(), counts, root);
+        self.vary(call, self.copy_at(root, data), plan, |block| Ok(block.into_buffer()))
     }
 
-    /// As [`scatterv`](Self::scatterv), but lends `input` and hands it back beside the result.
+    /// As [`scatterv`](Self::scatterv), but lends `input`, and writes this rank's block to the start
+    /// of `output`. It hands both back, with the block's length.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
     /// let counts: Vec<usize> = (0..world.size()).collect();
-    /// let (_, mine) = world.iscatterv(vec![0.5; counts.iter().sum()], &counts, 0).await?;
-    /// assert_eq!(mine.len(), world.rank());
+    /// let (all, room) = (vec![0.5; counts.iter().sum()], vec![0.0; world.size()]);
+    /// let (_, mine, count) = world.iscatterv(all, room, &counts, 0).await?;
+    /// assert_eq!(mine[..count], vec![0.5; world.rank()]);
     /// # world.finalize().await }
     /// ```
     ///
     /// # Errors
     /// Those of [every collective](Self#errors-of-every-collective).
-    /// Also if the result is past the limit of [`Parts`].
+    /// Also if `output` is too short, with [`BufferTooSmall`](crate::ErrorKind::BufferTooSmall).
     ///
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
-    pub fn iscatterv<I: Data>(
+    pub fn iscatterv<I: Data, O: DataMut<Element = I::Element>>(
         &self,
         input: I,
+        output: O,
         counts: &[usize],
         root: usize,
-    ) -> Request<(I, Buffer<I::Element>)> {
-        self.start_scatterv(Varying("iscatterv", Kind::Scatterv, root), input, counts, both)
+    ) -> Request<(I, O, usize)> {
+        let call = Varying("iscatterv", Kind::Scatterv, root);
+        let plan = self.plan_scatter(input.elements().len(), counts, root);
+        self.vary_into(call, (input, output), plan, |counts| counts[0])
     }
 
     /// As [`allgather`](Self::allgather), but each rank's `data` may have any length.
@@ -142,27 +166,34 @@ impl Communicator {
     /// It runs to its end.
     pub fn allgatherv<T: Element>(&self, data: &[T]) -> Request<Parts<T>> {
         let call = Varying("allgatherv", Kind::Allgatherv, 0);
-        self.start_varying(call, Buffer::from(data), Ok(allgather), |_, parts| Ok(parts))
+        self.vary(call, Buffer::from(data), Ok(Plan::Allgather), Ok)
     }
 
-    /// As [`allgatherv`](Self::allgatherv), but lends `input` and hands it back beside the result.
+    /// As [`allgatherv`](Self::allgatherv), but lends `input`, and writes the blocks to the start of
+    /// `output`. It hands both back, with the length of each block.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
-    /// let (mine, all) = world.iallgatherv(vec![0.5; world.rank()]).await?;
-    /// assert_eq!(all.part(world.rank()), mine);
+    /// let room = vec![0.0; world.size() * world.size()];
+    /// let (_, _all, counts) = world.iallgatherv(vec![0.5; world.rank()], room).await?;
+    /// assert!(counts.into_iter().eq(0..world.size()));
     /// # world.finalize().await }
     /// ```
     ///
     /// # Errors
     /// Those of [every collective](Self#errors-of-every-collective).
-    /// Also if the result is past the limit of [`Parts`].
+    /// Also if `output` is too short, with [`BufferTooSmall`](crate::ErrorKind::BufferTooSmall).
     ///
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
-    pub fn iallgatherv<I: Data>(&self, input: I) -> Request<(I, Parts<I::Element>)> {
-        self.start_varying(Varying("iallgatherv", Kind::Allgatherv, 0), input, Ok(allgather), both)
+    pub fn iallgatherv<I: Data, O: DataMut<Element = I::Element>>(
+        &self,
+        input: I,
+        output: O,
+    ) -> Request<(I, O, Vec<usize>)> {
+        let call = Varying("iallgatherv", Kind::Allgatherv, 0);
+        self.vary_into(call, (input, output), Ok(Plan::Allgather), identity)
     }
 
     /// Sends rank `r` the next `send_counts[r]` elements of `data`, and gives what each rank sent here.
@@ -183,63 +214,101 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end.
     pub fn alltoallv<T: Element>(&self, data: &[T], send_counts: &[usize]) -> Request<Parts<T>> {
-        self.start_alltoallv("alltoallv", Buffer::from(data), send_counts, |_, parts| Ok(parts))
+        let call = Varying("alltoallv", Kind::Alltoallv, 0);
+        self.vary(call, Buffer::from(data), self.plan_alltoall(data.len(), send_counts), Ok)
     }
 
-    /// As [`alltoallv`](Self::alltoallv), but lends `input` and hands it back beside the result.
+    /// As [`alltoallv`](Self::alltoallv), but lends `input`, and writes the blocks to the start of
+    /// `output`. It hands both back, with the length of each block.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
     /// let counts: Vec<usize> = (0..world.size()).collect();
-    /// let (_, received) = world.ialltoallv(vec![0.5; counts.iter().sum()], &counts).await?;
-    /// assert_eq!(received.len(), world.rank() * world.size());
+    /// let (data, room) = (vec![0.5; counts.iter().sum()], vec![0.0; world.size().pow(2)]);
+    /// let (_, _received, lengths) = world.ialltoallv(data, room, &counts).await?;
+    /// assert_eq!(lengths, vec![world.rank(); world.size()]);
     /// # world.finalize().await }
     /// ```
     ///
     /// # Errors
     /// Those of [every collective](Self#errors-of-every-collective).
-    /// Also if the result is past the limit of [`Parts`].
+    /// Also if `output` is too short, with [`BufferTooSmall`](crate::ErrorKind::BufferTooSmall).
     ///
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
-    pub fn ialltoallv<I: Data>(
+    pub fn ialltoallv<I: Data, O: DataMut<Element = I::Element>>(
         &self,
         input: I,
+        output: O,
         send_counts: &[usize],
-    ) -> Request<(I, Parts<I::Element>)> {
-        self.start_alltoallv("ialltoallv", input, send_counts, both)
+    ) -> Request<(I, O, Vec<usize>)> {
+        let call = Varying("ialltoallv", Kind::Alltoallv, 0);
+        let plan = self.plan_alltoall(input.elements().len(), send_counts);
+        self.vary_into(call, (input, output), plan, identity)
     }
 
-    fn start_scatterv<I: Data, T>(
+    fn plan_scatter(&self, len: usize, counts: &[usize], root: usize) -> Result<Plan> {
+        if self.rank() != root {
+            return Ok(Plan::Scatter(Vec::new()));
+        }
+        holds_counts("input", len, self.size(), counts).map(|()| Plan::Scatter(counts.into()))
+    }
+
+    fn plan_alltoall(&self, len: usize, counts: &[usize]) -> Result<Plan> {
+        holds_counts("input", len, self.size(), counts).map(|()| Plan::Alltoall(counts.into()))
+    }
+
+    /// Starts `plan` on `input`, into new memory.
+    pub(super) fn vary<I: Data, T>(
         &self,
-        call @ Varying(_, _, root): Varying,
+        call: Varying,
         input: I,
-        counts: &[usize],
-        finish: impl FnOnce(I, Buffer<I::Element>) -> Result<T> + Send + 'static,
+        plan: Result<Plan>,
+        finish: impl FnOnce(Parts<I::Element>) -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        let send = if self.rank() == root {
-            holds_counts("input", input.elements().len(), self.size(), counts)
-                .map(|()| counts.into())
-        } else {
-            Ok(Vec::new())
+        let script = plan.map(|plan| {
+            async |steps: Steps<'_>, input: Input| {
+                let (kind, counts) = plan.tell(steps, input.len()).await?;
+                let sender = |block: usize| match kind {
+                    Kind::Scatterv => steps.root(),
+                    Kind::NeighborAlltoallv => {
+                        counts.neighbors.sources[block].unwrap_or(steps.rank())
+                    }
+                    _ => block,
+                };
+                let (room, lengths) = (room_for(&counts.recv, sender)?, counts.recv.clone());
+                let call = |output| input.call(steps, kind, counts, output);
+                let (elements, algorithm) = steps.fill(room, call).await?;
+                Ok((Parts::new(elements, lengths), algorithm))
+            }
+        });
+        self.start_varying(call, input, script, |_, parts| finish(parts))
+    }
+
+    /// Starts `plan` on an input, into the start of an output. `finish` gets the receive counts.
+    pub(super) fn vary_into<I: Data, O: DataMut<Element = I::Element>, T: 'static>(
+        &self,
+        Varying(operation, family, root): Varying,
+        both: (I, O),
+        plan: Result<Plan>,
+        finish: fn(Vec<usize>) -> T,
+    ) -> Request<(I, O, T)> {
+        let describe = |(input, output): &mut (I, O)| {
+            self.check_rank("root", root)?;
+            // SAFETY: `start_script` keeps the buffers in place and untouched.
+            let (region, output) = unsafe { (region_of(input), region_of_mut(output)) };
+            let (plan, input) = (plan?, Input { element: ElementType::of::<I::Element>(), region });
+            Ok(async move |session: Session| {
+                let steps = Steps::new(&session, family, root);
+                let (kind, counts) = plan.tell(steps, input.len()).await?;
+                let room = room_in(output, &counts.recv, input.element.size)?;
+                let lengths = counts.recv.clone();
+                Ok((lengths, session.run(family, &input.call(steps, kind, counts, room)?).await?))
+            })
         };
-        let script =
-            send.map(|send| async |steps: Steps<'_>, input| scatter(steps, input, send).await);
-        self.start_varying(call, input, script, finish)
-    }
-
-    fn start_alltoallv<I: Data, T>(
-        &self,
-        operation: &'static str,
-        input: I,
-        counts: &[usize],
-        finish: impl FnOnce(I, Parts<I::Element>) -> Result<T> + Send + 'static,
-    ) -> Request<T> {
-        let send = counts.to_vec();
-        let script = holds_counts("input", input.elements().len(), self.size(), counts)
-            .map(|()| async |steps: Steps<'_>, input| alltoall(steps, input, send).await);
-        self.start_varying(Varying(operation, Kind::Alltoallv, 0), input, script, finish)
+        let finish = move |(input, output), lengths| Ok((input, output, finish(lengths)));
+        self.start_script(operation, both, describe, finish)
     }
 
     /// Starts `script` on `input`, unless the arguments that it was to be made of were wrong.
@@ -265,8 +334,35 @@ impl Communicator {
     }
 }
 
-pub(super) fn both<I, Value>(input: I, value: Value) -> Result<(I, Value)> {
-    Ok((input, value))
+impl Plan {
+    /// Tells the lengths, and gives the kind and the counts of the call that moves the data. This
+    /// rank's input has `len` elements.
+    async fn tell(self, steps: Steps<'_>, len: usize) -> Result<(Kind, Counts)> {
+        let (size, none) = (steps.size(), Counts::default());
+        Ok(match self {
+            Self::Gather => {
+                let senders = if steps.rank() == steps.root() { size } else { 0 };
+                let recv = steps.tell(Kind::Gather, &[len], senders).await?;
+                (Kind::Gatherv, Counts { recv, ..none })
+            }
+            Self::Scatter(send) => {
+                let recv = steps.tell(Kind::Scatter, &send, 1).await?;
+                (Kind::Scatterv, Counts { send, recv, ..none })
+            }
+            Self::Allgather => {
+                let recv = steps.tell(Kind::Allgather, &[len], size).await?;
+                (Kind::Allgatherv, Counts { recv, ..none })
+            }
+            Self::Alltoall(send) => {
+                let recv = steps.tell(Kind::Alltoall, &send, size).await?;
+                (Kind::Alltoallv, Counts { send, recv, ..none })
+            }
+            Self::Neighbors(send, neighbors) => {
+                let recv = steps.tell_neighbors(&send, &neighbors).await?;
+                (Kind::NeighborAlltoallv, Counts { send, recv, neighbors })
+            }
+        })
+    }
 }
 
 impl Input {
@@ -274,22 +370,10 @@ impl Input {
         self.region.len() / self.element.size
     }
 
-    /// Runs the call of `kind` that has these `counts`, into new memory for `counts.recv`.
-    pub async fn exchange<T: Element>(
-        self,
-        steps: Steps<'_>,
-        kind: Kind,
-        counts: Counts,
-        sender: impl Fn(usize) -> usize,
-    ) -> Result<(Parts<T>, Algorithm)> {
-        let (room, lengths) = (room_for(&counts.recv, sender)?, counts.recv.clone());
-        let call = |output| {
-            let call =
-                Call { root: steps.root(), ..Call::new(kind, self.element, self.region, output) };
-            with_counts(call, counts, steps.rank(), steps.size())
-        };
-        let (elements, algorithm) = steps.fill(room, call).await?;
-        Ok((Parts::new(elements, lengths), algorithm))
+    fn call(self, steps: Steps<'_>, kind: Kind, counts: Counts, output: Region) -> Result<Call> {
+        let call =
+            Call { root: steps.root(), ..Call::new(kind, self.element, self.region, output) };
+        with_counts(call, counts, steps.rank(), steps.size())
     }
 }
 
@@ -320,46 +404,4 @@ pub(crate) fn with_counts(
     }
     call.counts = Some(Box::new(counts));
     Ok(call)
-}
-
-pub(super) async fn gather<T: Element>(
-    steps: Steps<'_>,
-    input: Input,
-) -> Result<(Option<Parts<T>>, Algorithm)> {
-    let is_root = steps.rank() == steps.root();
-    let senders = if is_root { steps.size() } else { 0 };
-    let recv = steps.tell(Kind::Gather, &[input.len()], senders).await?;
-    let counts = Counts { recv, ..Counts::default() };
-    let (parts, algorithm) = input.exchange(steps, Kind::Gatherv, counts, |rank| rank).await?;
-    Ok((is_root.then_some(parts), algorithm))
-}
-
-pub(super) async fn scatter<T: Element>(
-    steps: Steps<'_>,
-    input: Input,
-    send: Vec<usize>,
-) -> Result<(Buffer<T>, Algorithm)> {
-    let recv = steps.tell(Kind::Scatter, &send, 1).await?;
-    let counts = Counts { send, recv, ..Counts::default() };
-    let (block, algorithm) =
-        input.exchange(steps, Kind::Scatterv, counts, |_| steps.root()).await?;
-    Ok((block.into_buffer(), algorithm))
-}
-
-pub(super) async fn allgather<T: Element>(
-    steps: Steps<'_>,
-    input: Input,
-) -> Result<(Parts<T>, Algorithm)> {
-    let recv = steps.tell(Kind::Allgather, &[input.len()], steps.size()).await?;
-    input.exchange(steps, Kind::Allgatherv, Counts { recv, ..Counts::default() }, |rank| rank).await
-}
-
-async fn alltoall<T: Element>(
-    steps: Steps<'_>,
-    input: Input,
-    send: Vec<usize>,
-) -> Result<(Parts<T>, Algorithm)> {
-    let recv = steps.tell(Kind::Alltoall, &send, steps.size()).await?;
-    let counts = Counts { send, recv, ..Counts::default() };
-    input.exchange(steps, Kind::Alltoallv, counts, |rank| rank).await
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
-use unisono::ErrorKind::{self, InvalidArgument, Mismatch};
+use unisono::ErrorKind::{self, BufferTooSmall, InvalidArgument, Mismatch};
 use unisono::op::Sum;
 use unisono::{Communicator, Request, Result};
 
@@ -93,6 +93,31 @@ fn counts_that_do_not_add_up_are_named() {
             .await?;
         let nothing = |comm: &Communicator| attempt(comm.bcast_object::<u8>(None, 1));
         all_invalid(world, "the root passed no value", &[nothing]).await
+    });
+}
+
+#[test]
+fn an_output_too_short_on_one_rank_is_named_on_all() {
+    fn room(comm: &Communicator) -> Vec<i32> {
+        vec![0; if comm.rank() == 1 { 5 } else { 6 }]
+    }
+    everywhere(3, async |world| {
+        let why = (BufferTooSmall, "the result has 6 elements, but the output holds 5");
+        let calls: &[fn(&Communicator) -> Attempt] = &[
+            |comm| attempt(comm.igatherv([1; 2], room(comm), 1)),
+            |comm| attempt(comm.iscatterv([1; 18], room(comm), &[6; 3], 0)),
+            |comm| attempt(comm.iallgatherv([1; 2], room(comm))),
+            |comm| attempt(comm.ialltoallv([1; 6], room(comm), &[2; 3])),
+        ];
+        for call in calls {
+            refused(world, why, async |comm| call(comm).await).await?;
+        }
+        refused(world, why, async |comm| {
+            let ring = comm.cart_create(&[3], &[true]).await?;
+            let exchange = ring.ineighbor_alltoallv([1; 6], room(comm), &[3; 2]).await;
+            exchange.and(ring.barrier().await)
+        })
+        .await
     });
 }
 

@@ -65,6 +65,13 @@ fn flatten(parts: Parts<u64>) -> Vec<u64> {
     parts.counts().iter().map(|&count| count as u64).chain(parts.iter().copied()).collect()
 }
 
+/// The same of an output that was lent, and has room to spare.
+fn counted<I, O: Deref<Target = [u64]>>((_, output, counts): (I, O, Vec<usize>)) -> Vec<u64> {
+    let (filled, spare) = output.split_at(counts.iter().sum());
+    assert_eq!(spare, vec![7; counts.len()]);
+    counts.iter().map(|&count| count as u64).chain(filled.iter().copied()).collect()
+}
+
 fn second<I, O: Deref<Target = [u64]>>((_, output): (I, O)) -> Vec<u64> {
     output.to_vec()
 }
@@ -185,7 +192,9 @@ impl Case {
             Call::Allgatherv => giving(comm.allgatherv(&data), flatten),
             Call::Alltoallv => giving(comm.alltoallv(&data, &counts), flatten),
             Call::Sendrecv => {
-                giving(comm.sendrecv(&data, to, self.salt, from, self.salt), move |(got, _)| all(got))
+                giving(comm.sendrecv(&data, to, self.salt, from, self.salt), move |(got, _)| {
+                    all(got)
+                })
             }
             _ => self.borrow(comm.clone(), data, op),
         }
@@ -243,17 +252,17 @@ impl Case {
             }
             Call::Allgather => giving(comm.iallgather(input, output), second),
             Call::Alltoall => giving(comm.ialltoall(input, output), second),
-            Call::Gatherv => {
-                giving(comm.igatherv(input, root), |(_, got)| got.map_or(Vec::new(), flatten))
+            Call::Gatherv => giving(comm.igatherv(input, output, root), counted),
+            Call::Scatterv => {
+                let scatter = comm.iscatterv(input, output, &counts, root);
+                giving(scatter, |(_, got, count)| got[..count].to_vec())
             }
-            Call::Scatterv => giving(comm.iscatterv(input, &counts, root), second),
-            Call::Allgatherv => giving(comm.iallgatherv(input), |(_, got)| flatten(got)),
-            Call::Alltoallv => giving(comm.ialltoallv(input, &counts), |(_, got)| flatten(got)),
-            Call::Sendrecv => {
-                giving(comm.isendrecv(input, output, to, self.salt, from, self.salt), move |(_, got, _)| {
-                    all(got)
-                })
-            }
+            Call::Allgatherv => giving(comm.iallgatherv(input, output), counted),
+            Call::Alltoallv => giving(comm.ialltoallv(input, output, &counts), counted),
+            Call::Sendrecv => giving(
+                comm.isendrecv(input, output, to, self.salt, from, self.salt),
+                move |(_, got, _)| all(got),
+            ),
         }
     }
 }

@@ -101,7 +101,9 @@ fn what_goes_down_a_grid_arrives_from_above() {
         let data: Vec<_> = labels.iter().flat_map(|&label| vec![label; label]).collect();
         let parts = grid.neighbor_alltoallv(&data, &labels).await?;
         assert!(parts.parts().eq(each(0, label).into_iter().map(|label| vec![label; label])));
-        assert_eq!(grid.ineighbor_alltoallv(data, &labels).await?.1, parts);
+        let room = vec![99; parts.len() + 1];
+        let (_, filled, counts) = grid.ineighbor_alltoallv(data, room, &labels).await?;
+        assert_eq!((filled, &counts[..]), ([&parts[..], &[99]].concat(), parts.counts()));
         Ok(())
     });
 }
