@@ -210,8 +210,8 @@ impl Connection {
         now.saturating_duration_since(self.heard_at)
     }
 
-    pub fn forgive_silence(&mut self, now: Instant) {
-        self.heard_at = now;
+    pub fn forgive_silence(&mut self, missed: Duration, now: Instant) {
+        self.heard_at = now.min(self.heard_at + missed);
     }
 
     fn next_ping(&self, timeout: Duration) -> Instant {

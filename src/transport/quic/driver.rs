@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use super::alarm::Alarm;
 use super::credentials::Credentials;
-use super::engine::Engine;
+use super::engine::{Engine, Unread};
 use super::socket::{Receiver, Socket};
 use super::tuning::Tuning;
 use super::{Setup, lock};
@@ -81,7 +81,7 @@ impl Driver {
         }
         let mut engine = self.engine();
         receiver.drain(|meta, datagram| engine.receive(now, meta, datagram));
-        engine.run_timers(now);
+        engine.run_timers(now, if has_datagrams { Unread::Maybe } else { Unread::Nothing });
         Some((engine, has_datagrams))
     }
 

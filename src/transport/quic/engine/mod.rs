@@ -46,6 +46,13 @@ const DEPARTURE_WAIT: Duration = Duration::from_millis(200);
 /// Keeps sums of instants in range.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// What is left in the socket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unread {
+    Nothing,
+    Maybe,
+}
+
 pub(super) struct Engine {
     rank: usize,
     addresses: Vec<SocketAddr>,
@@ -68,6 +75,7 @@ pub(super) struct Engine {
     holds_frames: bool,
     /// No connection has a timer before this.
     next_timer: Instant,
+    timers_ran_at: Instant,
     /// Losses of peers that there never was a connection to.
     unreachable: Vec<(usize, Arrival)>,
     /// Whether something has happened that no poll has reported.
@@ -147,6 +155,7 @@ impl Engine {
             answer_by: now,
             holds_frames: false,
             next_timer: now + LONGEST_TIMEOUT,
+            timers_ran_at: Instant::now(),
             unreachable: Vec::new(),
             has_news: false,
             blocks: Blocks::default(),
@@ -275,21 +284,24 @@ impl Engine {
         }
     }
 
-    pub fn run_timers(&mut self, now: Instant) {
+    pub fn run_timers(&mut self, now: Instant, unread: Unread) {
         if now < self.next_timer {
             return;
         }
+        let due = self.next_timer.max(std::mem::replace(&mut self.timers_ran_at, now));
         // Not even the keeper ran, so this process was suspended, probably with the whole job.
-        let was_suspended = now - self.next_timer > self.timeout / 4;
+        let missed = Some(now - due).filter(|&missed| missed > self.timeout / 4);
+        // An answer may be waiting behind other datagrams. A flood of them buys only so much time.
+        let longest_silence = self.timeout * if unread == Unread::Maybe { 2 } else { 1 };
         for handle in (0..self.connections.len()).map(ConnectionHandle) {
             let Some(connection) = &mut self.connections[handle.0] else { continue };
-            if was_suspended {
-                connection.forgive_silence(now);
+            if let Some(missed) = missed {
+                connection.forgive_silence(missed, now);
             }
             if connection.ending.is_some() || now < connection.deadline(self.timeout) {
                 continue;
             }
-            if connection.silence(now) >= self.timeout {
+            if connection.silence(now) >= longest_silence {
                 self.time_out(now, handle);
             } else {
                 connection.run_timers(now, self.timeout);

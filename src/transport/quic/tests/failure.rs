@@ -7,6 +7,8 @@ use std::thread;
 use super::relay::{Conditions, Relay, random};
 use super::*;
 use crate::transport::quic::credentials::Credentials;
+use crate::transport::quic::driver::Driver;
+use crate::transport::quic::engine::Unread;
 use crate::transport::quic::framing::{Lane, prefix};
 use crate::wire::VERSION;
 
@@ -24,6 +26,34 @@ fn an_absent_peer_is_lost_once() {
     ranks[0].say(1, 0);
     assert!(ranks[0].quic.is_flushed() && ranks[0].quic.has_room(1));
     ranks[0].assert_lost(1, ErrorKind::PeerFailed, "did not answer within 1s");
+}
+
+/// After how many of `pauses`, in tenths of the timeout, a peer that never answers is lost.
+fn pauses_until_lost(pauses: &[u32], unread: Unread) -> Option<usize> {
+    let [setup, _never_started] = setups([bind(), bind()], PATIENT);
+    let driver = Driver::new(setup, Credentials::derive(&SECRET, VERSION).unwrap()).unwrap();
+    let (mut engine, mut now, mut arrivals) = (driver.engine(), Instant::now(), Vec::new());
+    engine.watch(1);
+    engine.transmit(now);
+    let is_lost_after = |&tenths: &u32| {
+        now += PATIENT / 10 * tenths + SHORT;
+        engine.run_timers(now, unread);
+        engine.collect(&mut arrivals);
+        !arrivals.is_empty()
+    };
+    pauses.iter().position(is_lost_after).map(|index| index + 1)
+}
+
+#[test]
+fn a_suspension_excuses_only_the_silence_during_it() {
+    assert_eq!(pauses_until_lost(&[1; 30], Unread::Nothing), Some(10));
+    assert_eq!(pauses_until_lost(&[1, 50, 1], Unread::Nothing), None);
+    assert!(pauses_until_lost(&[1, 1, 1, 1, 50].repeat(3), Unread::Nothing).is_some());
+}
+
+#[test]
+fn unread_datagrams_put_off_a_timeout_but_not_for_ever() {
+    assert_eq!(pauses_until_lost(&[1; 30], Unread::Maybe), Some(20));
 }
 
 #[test]
