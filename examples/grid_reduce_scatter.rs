@@ -59,10 +59,26 @@ async fn measure() -> Result<(), BoxError> {
         if is_speaker {
             print_heading(name, "measured");
         }
-        for count in counts() {
-            let (time, algorithm) = time_sums(&world, grid, count).await?;
+        // The sizes take turns, so that a slow spell of the machine falls on all alike.
+        let mut sizes: Vec<_> = counts().map(|count| Size::new(count, grid.size())).collect();
+        // The first lot of runs only warms up.
+        for run in 0..2 * RUNS {
+            for size in &mut sizes {
+                size.time(&world, grid, run).await?;
+            }
+        }
+        for Size { count, seconds, algorithm, .. } in sizes {
+            let mut slowest = world.iallreduce(seconds, Max).await?;
+            slowest.sort_by(f64::total_cmp);
             if is_speaker {
-                print_row(count, grid.size(), time, algorithm);
+                // A run can only be slowed by chance, as when a rank loses its core.
+                let faster_half = Duration::from_secs_f64(slowest[..RUNS / 2].iter().sum());
+                print_row(
+                    count,
+                    grid.size(),
+                    faster_half / (RUNS / 2) as u32,
+                    algorithm.ok_or("no sum ended")?,
+                );
             }
         }
     }
@@ -73,35 +89,46 @@ async fn measure() -> Result<(), BoxError> {
     Ok(())
 }
 
-/// The median over the runs of the slowest rank's time. All the planes of the world work at once.
-async fn time_sums(
-    world: &Communicator,
-    grid: &Communicator,
+/// The memory and the times of the sums of one size.
+struct Size {
     count: usize,
-) -> Result<(Duration, Algorithm), BoxError> {
-    let (rank, size) = (grid.rank(), grid.size());
-    let (mut input, mut output) = (Buffer::zeroed(size * count), Buffer::zeroed(count));
-    let (mut seconds, mut algorithm) = ([0.0; RUNS], None);
-    for (run, seconds) in seconds.iter_mut().enumerate() {
+    buffers: (Buffer<f64>, Buffer<f64>),
+    seconds: [f64; RUNS],
+    algorithm: Option<Algorithm>,
+}
+
+impl Size {
+    fn new(count: usize, ranks: usize) -> Self {
+        let buffers = (Buffer::zeroed(ranks * count), Buffer::zeroed(count));
+        Self { count, buffers, seconds: [0.0; RUNS], algorithm: None }
+    }
+
+    /// Times one sum, and checks it. All the planes of the world work at once.
+    async fn time(
+        &mut self,
+        world: &Communicator,
+        grid: &Communicator,
+        run: usize,
+    ) -> Result<(), BoxError> {
+        let (rank, size, count) = (grid.rank(), grid.size(), self.count);
+        let (mut input, output) = std::mem::take(&mut self.buffers);
         input.iter_mut().zip(rank + run..).for_each(|(term, value)| *term = value as f64);
         world.barrier().await?;
 
         let start = Instant::now();
         let mut sum = grid.ireduce_scatter_block(input, output, Sum);
-        (input, output) = (&mut sum).await?;
-        *seconds = start.elapsed().as_secs_f64();
-        algorithm = sum.algorithm();
+        self.buffers = (&mut sum).await?;
+        self.seconds[run % RUNS] = start.elapsed().as_secs_f64();
+        self.algorithm = sum.algorithm();
 
         // A rank that shares its core must not do its own chores while another is still timed.
         world.barrier().await?;
         let expected = |at| (size * (size - 1) / 2 + size * (run + rank * count + at)) as f64;
-        if !output.iter().copied().eq((0..count).map(expected)) {
+        if !self.buffers.1.iter().copied().eq((0..count).map(expected)) {
             return Err(format!("wrong sums of {count} on rank {}", world.rank()).into());
         }
+        Ok(())
     }
-    let mut slowest = world.iallreduce(seconds, Max).await?;
-    slowest.sort_by(f64::total_cmp);
-    Ok((Duration::from_secs_f64(slowest[RUNS / 2]), algorithm.ok_or("no sum ended")?))
 }
 
 fn simulate(ranks: usize) -> Result<(), BoxError> {
