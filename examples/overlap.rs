@@ -116,8 +116,9 @@ fn report(trials: NonZeroUsize, fastest: [f64; 5], slowest: [f64; 5], jitter: f6
 
     let time = |way: Way| slowest[way as usize];
     let communication = time(Way::WorkThenSum) - time(Way::Work);
-    // A difference of two times means little unless it stands well clear of their noise.
-    if communication.min(time(Way::NonBlocking)) < (20.0 * resolution).max(2.0 * jitter) {
+    // A difference of two medians means little unless it stands well clear of their errors.
+    let error = jitter / (trials.get() as f64).sqrt();
+    if communication.min(time(Way::NonBlocking)) < (20.0 * resolution).max(5.0 * error) {
         println!("communication hidden: too small to measure (try a larger --size)");
     } else {
         let hidden = (time(Way::WorkThenSum) - time(Way::Overlapped)) / communication;
