@@ -31,7 +31,8 @@ impl Memory for Buffer<f64> {
     }
 }
 
-/// The values of one sample. They change each time, so a stale result is a wrong result.
+/// The values of one sample. They change each time, so a stale result is a wrong result. They are
+/// signed on their way to `f64`, as in C, since the unsigned conversion is much slower.
 #[derive(Clone, Copy)]
 pub struct Inputs {
     stamp: usize,
@@ -41,11 +42,11 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn of(self, rank: usize, at: usize) -> f64 {
-        (rank + self.stamp + at % 7) as f64
+        (rank + self.stamp + at % 7) as i64 as f64
     }
 
     pub fn summed(self, at: usize) -> f64 {
-        (self.size * (self.size - 1) / 2 + self.size * (self.stamp + at % 7)) as f64
+        (self.size * (self.size - 1) / 2 + self.size * (self.stamp + at % 7)) as i64 as f64
     }
 
     pub fn fill(self, data: &mut [f64]) {
