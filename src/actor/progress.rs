@@ -24,6 +24,8 @@ use crate::transport::shm::Shm;
 const TICK: Duration = Duration::from_millis(1);
 /// After it has moved something, a thread looks for more for this long: about one wake-up's cost.
 const LINGER: Duration = Duration::from_micros(30);
+/// After a longer sleep than this, news is too sparse for lingering to catch any.
+const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct Progress {
     workers: Box<[Worker]>,
@@ -183,12 +185,22 @@ struct Driver<'a> {
     next_stall_check: Instant,
     /// Whether the last pass left an actor to its caller.
     deferred: bool,
+    /// Whether its last sleep was no longer than a [`NAP`].
+    has_napped: bool,
 }
 
 impl<'a> Driver<'a> {
     fn new(endpoint: &'a Endpoint, index: usize) -> Self {
         let (progress, next_stall_check) = (&endpoint.progress, Instant::now() + CHECK_PERIOD);
-        Self { endpoint, progress, index, actors: Vec::new(), next_stall_check, deferred: false }
+        Self {
+            endpoint,
+            progress,
+            index,
+            actors: Vec::new(),
+            next_stall_check,
+            deferred: false,
+            has_napped: true,
+        }
     }
 
     fn run(mut self) {
@@ -217,7 +229,9 @@ impl<'a> Driver<'a> {
             } else {
                 Some(Duration::ZERO)
             };
+            let fell_asleep = Instant::now();
             self.sleep(timeout);
+            self.has_napped = fell_asleep.elapsed() <= NAP;
             self.progress.armed.store(false, Relaxed);
             if timeout.is_none_or(|timeout| timeout > TICK) {
                 last_tick = Instant::now();
@@ -244,7 +258,8 @@ impl<'a> Driver<'a> {
                 last_move = Some(now);
             }
             // A caller may need this very core.
-            let may_linger = !all.woke_caller && !self.progress.attended.load(Relaxed);
+            let may_linger =
+                self.has_napped && !all.woke_caller && !self.progress.attended.load(Relaxed);
             let goes_on = turn.wants_more
                 || last_move.is_some_and(|at| at == now || may_linger && now - at < LINGER);
             if !goes_on || self.progress.stopped.load(Relaxed) {
