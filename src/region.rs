@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::sys::copy::{collect, copy, publish};
+use crate::sys::copy::{UNCACHED, collect, copy, publish, stream};
 
 /// Bytes that an operation may read, and write unless they are its input.
 ///
@@ -17,6 +17,13 @@ use crate::sys::copy::{collect, copy, publish};
 pub(crate) struct Region {
     start: NonNull<u8>,
     len: usize,
+}
+
+/// Which rank some memory belongs to, and so which core reads it next.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    Us,
+    Peer,
 }
 
 // SAFETY: by R, one thread at a time uses a region, and its memory belongs to no thread.
@@ -78,6 +85,20 @@ impl Region {
         }
     }
 
+    /// As [`copy_from`](Self::copy_from), for a part of `whole` bytes that are `owner`'s.
+    #[inline]
+    #[track_caller]
+    pub fn fill_part(self, source: Self, whole: usize, owner: Owner) {
+        assert_eq!(self.len, source.len, "a copy joins regions of one length");
+        match owner {
+            _ if self.start == source.start => {}
+            // SAFETY: as in `copy_from`.
+            _ if whole >= UNCACHED => unsafe { stream(source.as_ptr(), self.as_ptr(), self.len) },
+            Owner::Us => self.copy_from(source),
+            Owner::Peer => self.publish_from(source),
+        }
+    }
+
     /// As [`copy_from`](Self::copy_from), into memory that another rank reads next.
     #[inline]
     #[track_caller]
@@ -104,6 +125,14 @@ impl Region {
     pub fn write(self, bytes: &[u8]) {
         // SAFETY: the source region is only read, and only while `bytes` is borrowed.
         self.collect_from(unsafe { Self::new(bytes) });
+    }
+
+    /// As [`write`](Self::write), for another rank to read next.
+    #[inline]
+    #[track_caller]
+    pub fn publish(self, bytes: &[u8]) {
+        // SAFETY: as in `write`.
+        self.publish_from(unsafe { Self::new(bytes) });
     }
 
     /// Shows the bytes to `look`, which must not write to this memory through another region.

@@ -28,6 +28,8 @@ impl Mail {
             Body::Eager(channel) => self.receiver.eager(peers, from, channel, payload),
             Body::Offer(channel, offer) => self.receiver.offer(peers, from, channel, offer),
             Body::Data { id, offset } => self.receiver.data(peers, from, id, offset, payload),
+            Body::Split(id, split) => self.sender.split(from, id, split),
+            Body::Pushed(id) => self.receiver.pushed(peers, from, id),
             Body::Accept(id) | Body::Taken(id) | Body::Refused(id) => {
                 self.sender.answered(peers, from, id, body)
             }

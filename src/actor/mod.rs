@@ -26,6 +26,7 @@ mod service;
 mod session;
 mod shortcut;
 mod slots;
+mod staging;
 mod stall;
 mod state;
 mod survey;

@@ -2,18 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::endpoint::Peer;
 use super::logbook::Logbook;
-use super::{Endpoint, Members, Outcome, Ticket};
+use super::{Endpoint, Members, Outcome, Stub, Ticket};
+use crate::buffer::Buffer;
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Account, Delivery, Send, Wire};
-use crate::region::Region;
+use crate::protocol::{Account, Delivery, End, Send, Wire};
+use crate::region::{Owner, Region};
 use crate::transport::shm::Neighbour;
-use crate::wire::{Body, Context, Frame, MAX_PAYLOAD, Place};
+use crate::wire::{Body, Context, Frame, MAX_PAYLOAD, Place, Split};
 
 /// Beyond this, copying a message twice costs more than a rendezvous.
 const SHM_EAGER_LIMIT: usize = 16 << 10;
@@ -168,18 +170,39 @@ impl Wire for Peers {
         self.endpoint.pool.offset_of(data).map_or_else(private, Place::Segment)
     }
 
-    fn pull(&self, from: usize, place: Place, offset: usize, into: Region) -> bool {
+    fn pull(&self, from: usize, place: Place, into: Region, part: Range<usize>) -> bool {
         match (self.neighbour(from), place) {
             (Some(neighbour), Place::Segment(start)) => {
-                let source = neighbour.memory(start + offset as u64, into.len());
-                source.map(|source| into.copy_from(source)).is_some()
+                let source = neighbour.memory(start, into.len());
+                let target = into.slice(part.clone());
+                source.map(|it| target.fill_part(it.slice(part), into.len(), Owner::Us)).is_some()
             }
             // The system call takes twice as long as a stream, so it is for a sender that is away.
-            (Some(neighbour), Place::Private(start)) if offset > 0 || neighbour.is_away() => {
-                neighbour.read_private(start + offset as u64, into)
+            (Some(neighbour), Place::Private(start)) if part.start > 0 || neighbour.is_away() => {
+                neighbour.read_private(start + part.start as u64, into.slice(part))
             }
             _ => false,
         }
+    }
+
+    fn push(&self, to: usize, split: Split, data: Region, part: Range<usize>) -> bool {
+        let target = self.neighbour(to).and_then(|it| it.memory(split.offset, data.len()));
+        let source = data.slice(part.clone());
+        target.map(|it| it.slice(part).fill_part(source, data.len(), Owner::Peer)).is_some()
+    }
+
+    fn open_split(&self, from: usize, into: Region, tiles: u32) -> Option<Split> {
+        let position = self.peer(from).position.filter(|_| from != self.members.rank)?;
+        let offset = self.endpoint.pool.offset_of(into)?;
+        Some(Split { offset, generation: self.endpoint.shm.tiles_from(position).open(tiles)? })
+    }
+
+    fn claim_tiles(&self, peer: usize, we_are: End, split: Split, tiles: u32) -> bool {
+        let count = self.peer(peer).position.map(|position| match we_are {
+            End::Sender => self.endpoint.shm.tiles_to(position),
+            End::Receiver => self.endpoint.shm.tiles_from(position),
+        });
+        count.is_some_and(|count| count.claim(split.generation, tiles))
     }
 
     #[inline(always)]
@@ -224,6 +247,10 @@ impl Wire for Peers {
     fn abandon(&self, ticket: Ticket, error: Error) {
         self.quarantine.borrow_mut().push(ticket.clone());
         self.finish(ticket, Err(error));
+    }
+
+    fn keep(&self, buffer: Buffer<u8>) {
+        self.quarantine.borrow_mut().push(Stub::new(buffer));
     }
 
     #[inline(always)]

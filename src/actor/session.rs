@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -255,6 +256,15 @@ impl Host for HostView<'_> {
     fn slot(&self, bytes: usize) -> Result<Region> {
         self.0.slots.open(&self.0.peers)?;
         self.0.slots.payload(&self.0.peers, bytes)
+    }
+
+    fn open_workspace(&self, bytes: usize) -> Result<()> {
+        self.0.slots.open_workspace(&self.0.peers, bytes)
+    }
+
+    #[inline]
+    fn workspace(&self, owner: usize, bytes: Range<usize>) -> Result<Region> {
+        Ok(self.0.slots.workspace(&self.0.peers, owner, bytes.end)?.slice(bytes))
     }
 
     fn lend(&self, loan: Loan) {

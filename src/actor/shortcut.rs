@@ -136,6 +136,17 @@ impl Actor {
         caught
     }
 
+    /// Whether to give up a crowded core would only let in ranks that wait for the same as we do.
+    #[inline]
+    pub(super) fn is_held_up_elsewhere(self: &Arc<Self>) -> bool {
+        let core = self.endpoint.shm.show_core();
+        let Some(held) = self.state.try_take() else { return false };
+        let is =
+            !held.collectives.is_idle() && held.core.slots.is_held_up_elsewhere(held.peers(), core);
+        self.put_down(held);
+        is
+    }
+
     /// Ends a hold of the baton that was not a turn.
     #[inline(always)]
     fn put_down(self: &Arc<Self>, held: Held<'_, State>) {

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::Peers;
+use super::staging::Staging;
 use crate::buffer::pool::{Block, Claimant, Contents};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Wire;
@@ -65,8 +66,7 @@ pub(super) struct Slots {
     seen: Cell<usize>,
     /// Where the next step's payload is.
     next_payload: Cell<u64>,
-    /// By half, for payloads that are too long to be inline.
-    staging: RefCell<[Option<Block>; 2]>,
+    staging: RefCell<Staging>,
 }
 
 impl Slots {
@@ -137,20 +137,32 @@ impl Slots {
         let inline = self.slot(peers.members.local_rank).halves[parity].inline();
         let payload = match inline.get(start..start + bytes) {
             Some(inline) => inline,
-            None => self.stage(peers, parity, bytes)?,
+            None => self.staging.borrow_mut().payload(
+                pool,
+                parity,
+                bytes,
+                peers.members.local.len() - 1,
+            )?,
         };
         self.next_payload.set(pool.offset_of(payload).unwrap_or(0));
         Ok(payload)
     }
 
+    /// Makes our workspace the payload of every step from now on.
+    pub fn open_workspace(&self, peers: &Peers, bytes: usize) -> Result<()> {
+        let pool = peers.endpoint.pool;
+        let workspace = self.staging.borrow_mut().workspace(pool, bytes)?;
+        self.next_payload.set(pool.offset_of(workspace).unwrap_or(0));
+        Ok(())
+    }
+
+    /// The first `bytes` of `local`'s workspace.
     #[inline]
-    fn stage(&self, peers: &Peers, parity: usize, bytes: usize) -> Result<Region> {
-        let staging = &mut self.staging.borrow_mut()[parity];
-        let block = match staging.take().filter(|block| block.region().len() >= bytes) {
-            Some(block) => block,
-            None => peers.endpoint.pool.allocate(bytes, Contents::Any, Claimant::Library)?,
-        };
-        Ok(staging.insert(block).region().slice(0..bytes))
+    pub fn workspace(&self, peers: &Peers, local: usize, bytes: usize) -> Result<Region> {
+        match local == peers.members.local_rank {
+            true => self.staging.borrow_mut().workspace(peers.endpoint.pool, bytes),
+            false => self.published(peers, local, bytes),
+        }
     }
 
     /// Clears our tile counts for the next step.
@@ -217,6 +229,20 @@ impl Slots {
         unseen.filter(|&at| self.arrived(at).is_none()).map(|at| local[at].rank)
     }
 
+    /// Whether our last step waits only for ranks on other cores than `core`, while some rank on that
+    /// one waits for them too.
+    #[inline]
+    pub fn is_held_up_elsewhere(&self, peers: &Peers, core: u32) -> bool {
+        let (members, neighbours) = (&*peers.members, peers.endpoint.shm.neighbours());
+        let shares_core = |&local: &usize| {
+            local != members.local_rank && neighbours[members.local[local].position].is_on(core)
+        };
+        let mut mates = (0..members.local.len()).filter(shares_core).peekable();
+        self.absent(peers).next().is_some()
+            && mates.peek().is_some()
+            && mates.all(|local| self.arrived(local).is_some())
+    }
+
     /// The payload that `local` published in the last step.
     #[inline(always)]
     pub fn published(&self, peers: &Peers, local: usize, bytes: usize) -> Result<Region> {
@@ -268,10 +294,10 @@ impl Slots {
                 slot.tallies[self.parity()].read.load(Acquire) == self.step.get()
             })
         };
-        if staging.iter().any(Option::is_some) && (0..peers.members.local.len()).all(has_read) {
-            *staging = [None, None];
+        if !staging.is_empty() && (0..peers.members.local.len()).all(has_read) {
+            *staging = Staging::default();
         }
-        staging.iter().all(Option::is_none)
+        staging.is_empty()
     }
 }
 

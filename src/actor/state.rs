@@ -181,6 +181,8 @@ impl State {
                 mail.borrow_mut().receive(peers, from, body, payload);
             }
             Body::Accept(TransferId(id))
+            | Body::Split(TransferId(id), _)
+            | Body::Pushed(TransferId(id))
             | Body::Taken(TransferId(id))
             | Body::Refused(TransferId(id))
             | Body::Data { id: TransferId(id), .. } => match id % 2 {

@@ -146,13 +146,21 @@ impl Wait {
         let (mut began, gave_up_on) = (None, patience.gave_up_on.take());
         loop {
             let is_patient = !self.has_slept && patience.yields.get() < YIELDS;
-            let spins = if is_patient && !patience.is_crowded.get() { SPINS } else { 1 };
+            let is_alone = !patience.is_crowded.get();
+            let spins = match is_patient {
+                true if is_alone => SPINS,
+                true if actor.is_held_up_elsewhere() => SPINS,
+                // The call that started the operation has only just looked.
+                true if began.is_none() && gave_up_on.is_some() => 0,
+                _ => 1,
+            };
             let cost = if spins > 1 && actor.endpoint.quic.is_some() { SOCKET_COST } else { 1 };
             let mut turn = Turn::default();
             for _ in 0..spins {
                 turn = look(actor, ticket);
                 if ticket.is_done() {
-                    if let (None, Some(awaited), SPINS) = (began, gave_up_on, spins) {
+                    if let (None, Some(awaited), true) = (began, gave_up_on, is_alone && is_patient)
+                    {
                         patience.lingers[awaited as usize].set(true);
                     }
                     patience.charge(began);
@@ -219,9 +227,9 @@ pub(crate) fn block(mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>) {
 /// One round of work towards `ticket`, which never waits.
 #[inline(always)]
 fn look<O: ?Sized>(actor: &Arc<Actor>, ticket: &Stub<O>) -> Turn {
-    let mut turn = actor.endpoint.try_drain();
+    let mut turn = actor.try_turn();
     if !ticket.is_done() {
-        turn |= actor.try_turn();
+        turn |= actor.endpoint.try_drain();
     }
     turn
 }

@@ -1,5 +1,7 @@
 //! Shared memory among the ranks of one collective call that are on one host.
 
+use std::ops::Range;
+
 use crate::error::Result;
 use crate::region::Region;
 
@@ -21,6 +23,13 @@ pub(crate) trait Host {
 
     /// This rank's slot for the next step, to be filled.
     fn slot(&self, bytes: usize) -> Result<Region>;
+
+    /// Gives this rank a workspace for the rest of the call, in place of slots. The others may read
+    /// and write it from the next step until the call's last.
+    fn open_workspace(&self, bytes: usize) -> Result<()>;
+
+    /// Part of `owner`'s workspace.
+    fn workspace(&self, owner: usize, bytes: Range<usize>) -> Result<Region>;
 
     /// Makes the next step's slot say where `loan` is.
     fn lend(&self, loan: Loan);

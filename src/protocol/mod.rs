@@ -6,16 +6,21 @@ mod matching;
 mod message;
 mod receiver;
 mod sender;
+mod split;
 
 pub(crate) use credit::Account;
 pub(crate) use matching::Pattern;
 pub(crate) use message::{Claim, Delivery, Envelope, Recall, Receipt, Receive, ReceiveId, Target};
 pub(crate) use receiver::Receiver;
 pub(crate) use sender::{Send, SendMode, Sender};
+pub(crate) use split::End;
 
+use std::ops::Range;
+
+use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::region::Region;
-use crate::wire::{Body, Place};
+use crate::wire::{Body, Place, Split};
 
 /// The longest message, in bytes.
 pub(crate) const MAX_MESSAGE: usize = 1 << 38;
@@ -41,8 +46,18 @@ pub(crate) trait Wire {
     /// Where `to` can find `data`.
     fn place(&self, to: usize, data: Region) -> Place;
 
-    /// Fills `into` from `offset` bytes past `place` in the memory of `from`, if that can be done.
-    fn pull(&self, from: usize, place: Place, offset: usize, into: Region) -> bool;
+    /// Copies `part` of the message at `place` in the memory of `from` to the same part of `into`,
+    /// if that can be done.
+    fn pull(&self, from: usize, place: Place, into: Region, part: Range<usize>) -> bool;
+
+    /// Copies `part` of `data` to where `to` wants that message, if there is such a place.
+    fn push(&self, to: usize, split: Split, data: Region, part: Range<usize>) -> bool;
+
+    /// Starts a count of `tiles` for a message from `from`, if that rank could write to `into`.
+    fn open_split(&self, from: usize, into: Region, tiles: u32) -> Option<Split>;
+
+    /// Claims `tiles` of a message that is split with `peer`, or all that are left. False if none was.
+    fn claim_tiles(&self, peer: usize, we_are: End, split: Split, tiles: u32) -> bool;
 
     /// Why nothing more will come from `peer`; or, given `None`, from any peer.
     fn departure(&self, peer: Option<usize>) -> Option<Error>;
@@ -58,8 +73,11 @@ pub(crate) trait Wire {
     /// `send` has gone, and is about to end well.
     fn note_sent(&self, _send: &Send) {}
 
-    /// Fails an operation whose memory a peer may still be reading, and keeps that memory.
+    /// Fails an operation whose memory a peer may still be using, and keeps that memory.
     fn abandon(&self, ticket: Self::Ticket, error: Error);
+
+    /// Keeps a buffer that a peer may still be using.
+    fn keep(&self, buffer: Buffer<u8>);
 
     /// Lets go of a ticket that nobody waits for.
     fn release(&self, ticket: Self::Ticket);

@@ -1,15 +1,15 @@
 //! The sending half of a communicator.
 //!
 //! A short message goes at once, if there is credit. Any other is *offered*: its receiver either
-//! copies it out of our memory and answers `Taken`, or answers `Accept` and has it streamed.
+//! copies it out of our memory, perhaps with our help, and answers `Taken`, or answers `Accept` and has it streamed.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::credit::MAX_OFFERS;
-use super::{Delivery, MAX_MESSAGE, Wire};
+use super::{Delivery, End, MAX_MESSAGE, Wire, split};
 use crate::error::{Error, ErrorKind};
 use crate::region::Region;
-use crate::wire::{Body, Channel, Offer, Place, TransferId};
+use crate::wire::{Body, Channel, Offer, Place, Split, TransferId};
 
 /// From this length up, a second copy costs more than the answer to an offer.
 const READ_IN_PLACE: usize = 4096;
@@ -38,11 +38,21 @@ struct Outgoing<Ticket> {
     ticket: Ticket,
 }
 
+/// Our share in the copying of an offered message.
+struct Help {
+    id: TransferId,
+    split: Split,
+    /// We have copied the message from here on.
+    copied_from: usize,
+}
+
 pub(crate) struct Sender<Ticket> {
     next_id: u64,
     offered: BTreeMap<TransferId, Outgoing<Ticket>>,
     /// A line for each receiver that has any, so that one without room costs a turn only one look.
     accepted: Vec<VecDeque<Outgoing<Ticket>>>,
+    /// By receiver, which splits one message of ours at a time.
+    helping: BTreeMap<usize, Help>,
 }
 
 impl Send {
@@ -86,10 +96,33 @@ impl<Ticket> Outgoing<Ticket> {
     }
 }
 
+impl Help {
+    /// Copies tiles of `send` as far as the turn allows. True once none is left.
+    fn push(&mut self, wire: &impl Wire, &Send { to, data, .. }: &Send) -> bool {
+        loop {
+            let tile = split::last_tile(self.copied_from);
+            if !wire.spend(tile.len()) {
+                return false;
+            }
+            self.copied_from = tile.start;
+            let is_ours = !tile.is_empty() && wire.claim_tiles(to, End::Sender, self.split, 1);
+            if !(is_ours && wire.push(to, self.split, data, tile)) {
+                return true;
+            }
+            wire.send(to, Body::Pushed(self.id), &[]);
+        }
+    }
+}
+
 impl<Ticket> Sender<Ticket> {
     /// Its transfers' ids are even or odd, as `lane` is.
     pub fn new(lane: u64) -> Self {
-        Self { next_id: lane, offered: BTreeMap::new(), accepted: Vec::new() }
+        Self {
+            next_id: lane,
+            offered: BTreeMap::new(),
+            accepted: Vec::new(),
+            helping: BTreeMap::new(),
+        }
     }
 
     #[inline]
@@ -99,7 +132,7 @@ impl<Ticket> Sender<Ticket> {
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.accepted.is_empty()
+        !(self.accepted.is_empty() && self.helping.is_empty())
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Send> {
@@ -169,6 +202,13 @@ impl<Ticket> Sender<Ticket> {
         }
     }
 
+    /// Handles `Split`, or ignores it likewise.
+    pub fn split(&mut self, from: usize, id: TransferId, split: Split) {
+        if let Some(outgoing) = self.offered.get(&id).filter(|outgoing| outgoing.send.to == from) {
+            self.helping.insert(from, Help { id, split, copied_from: outgoing.send.data.len() });
+        }
+    }
+
     fn line_up(&mut self, outgoing: Outgoing<Ticket>) {
         match self.accepted.iter_mut().find(|line| line[0].send.to == outgoing.send.to) {
             Some(line) => line.push_back(outgoing),
@@ -176,8 +216,12 @@ impl<Ticket> Sender<Ticket> {
         }
     }
 
-    /// Streams each receiver's accepted messages, oldest first, as far as room and the turn allow.
+    /// Helps with split messages, and streams each receiver's accepted ones, oldest first, as far as
+    /// room and the turn allow.
     pub fn advance(&mut self, wire: &impl Wire<Ticket = Ticket>) {
+        self.helping.retain(|_, help| {
+            self.offered.get(&help.id).is_some_and(|outgoing| !help.push(wire, &outgoing.send))
+        });
         self.accepted.retain_mut(|line| {
             while line.front_mut().is_some_and(|outgoing| outgoing.stream(wire))
                 && let Some(sent) = line.pop_front()

@@ -1,6 +1,7 @@
 //! Simulated shared memory: a rank's [`Host`].
 
 use std::cell::RefMut;
+use std::ops::Range;
 
 use super::memory::wipe;
 use super::network::mismatch;
@@ -15,6 +16,7 @@ use crate::wire::Signature;
 struct Notice {
     signature: Signature,
     slot: Option<Region>,
+    workspace: Option<Region>,
     loan: Option<Loan>,
     claimed: usize,
     reported: usize,
@@ -23,6 +25,7 @@ struct Notice {
 #[derive(Clone, Default)]
 struct Member {
     draft: Notice,
+    workspace: Option<Region>,
     published: Vec<Notice>,
 }
 
@@ -97,6 +100,21 @@ impl Host for Rank<'_> {
         Ok(slot)
     }
 
+    fn open_workspace(&self, bytes: usize) -> Result<()> {
+        let workspace = self.allocate(bytes, Memory::Shared);
+        // The last call has ended here, so nobody may still be using its workspace.
+        self.member(self.rank()).workspace.replace(workspace).map(wipe);
+        Ok(())
+    }
+
+    fn workspace(&self, owner: usize, bytes: Range<usize>) -> Result<Region> {
+        let workspace = match owner == self.rank() {
+            true => self.member(owner).workspace,
+            false => self.notice(owner).workspace,
+        };
+        Ok(workspace.unwrap_or(Region::EMPTY).slice(bytes))
+    }
+
     fn lend(&self, loan: Loan) {
         let is_shared = |region: Region| region.is_empty() || self.shared.borrow().holds(region);
         let reachable = is_shared(loan.input) && is_shared(loan.output);
@@ -107,7 +125,8 @@ impl Host for Rank<'_> {
         self.work(0).await;
         let (signature, draft) =
             (self.signature.get(), std::mem::take(&mut self.member(self.rank()).draft));
-        self.member(self.rank()).published.push(Notice { signature, ..draft });
+        let workspace = self.member(self.rank()).workspace;
+        self.member(self.rank()).published.push(Notice { signature, workspace, ..draft });
 
         let (steps, host) = (self.steps(), self.host());
         if self.world.borrow().boards[host].have_all_taken(steps) {

@@ -1,13 +1,15 @@
 //! Long copies between cores, where `memcpy` is far from the best.
 //!
-//! The figures are from an AMD EPYC 9004, for a megabyte passed through two 64 KiB slots.
+//! The figures are from an AMD EPYC 9004.
+
+use super::race::{self, Stores};
 
 /// Below this, `memcpy` uses vector loops of its own.
 const LONG: usize = 2048;
 /// From this length up, bypassing the caches makes up for the trip to memory.
 const STREAMED: usize = 8 << 10;
 /// A copy this long would only push itself out of the caches.
-const UNCACHED: usize = 4 << 20;
+pub(crate) const UNCACHED: usize = 4 << 20;
 
 /// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
 /// and a `Buffer` are. There the string instruction behind `memcpy` runs at a third of its speed.
@@ -45,9 +47,11 @@ pub(crate) unsafe fn collect(source: *const u8, target: *mut u8, len: usize) {
     }
 }
 
-/// As [`copy`], into memory that another core reads next and has probably read before. To take those
-/// lines back from its cache costs 125 µs a megabyte on the same die and 450 µs on another; to write
-/// past the caches costs 60 µs on either.
+/// As [`copy`], into memory that another core reads next and has not read lately.
+///
+/// A megabyte of ordinary stores takes 33 µs if the reader is on the same die and 450 µs if not;
+/// stores that bypass the caches take 60 µs either way. A virtual machine cannot tell where its cores
+/// are, and they move, so each thread times both kinds and uses the faster.
 ///
 /// # Safety
 /// As for `ptr::copy`.
@@ -55,17 +59,35 @@ pub(crate) unsafe fn collect(source: *const u8, target: *mut u8, len: usize) {
 pub(crate) unsafe fn publish(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if len < STREAMED || !vectors::copy::<true>(source, target, len) {
-            collect(source, target, len);
+        if len < STREAMED {
+            return collect(source, target, len);
+        }
+        race::run(len, |stores| match stores {
+            Stores::Cached => collect(source, target, len),
+            Stores::Streaming => stream(source, target, len),
+        });
+    }
+}
+
+/// As [`copy`], past the caches.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline]
+pub(crate) unsafe fn stream(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !vectors::copy::<true>(source, target, len) {
+            target.copy_from(source, len);
         }
     }
 }
 
-/// Takes the lines of a short [`publish`] back from their last reader ahead of time.
+/// Takes the lines of a short copy back from their last reader ahead of time.
 #[inline]
 pub(crate) fn prepare(target: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    for at in (0..if len < STREAMED { len } else { 0 }).step_by(64) {
+    for at in (0..len).step_by(64) {
         // SAFETY: a prefetch changes no memory and never faults, and older CPUs ignore this one.
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) target.wrapping_add(at), options(nostack, preserves_flags));

@@ -9,6 +9,12 @@ pub(crate) fn available() -> usize {
     sched_getaffinity(None).map_or(1, |cores| cores.count() as usize)
 }
 
+/// The core that the calling thread is on, or was a moment ago.
+#[inline]
+pub(crate) fn current() -> u32 {
+    rustix::thread::sched_getcpu() as u32
+}
+
 /// Confines the calling thread to `core`.
 pub(crate) fn pin(core: usize) -> Result<()> {
     let mut cores = CpuSet::new();

@@ -10,6 +10,11 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::region::Region;
 
+/// Unused addresses after each mapping. Ranks keep like data at like offsets, and an AMD core's first
+/// cache cannot hold two lines whose addresses differ only from bit 28 up: without this gap, a fold
+/// over two ranks' buffers runs at half its speed.
+const GAP: usize = 2 << 20;
+
 /// Makes a sparse, nameless file that can never shrink under those who map it.
 pub(crate) fn create_segment(len: usize) -> io::Result<OwnedFd> {
     let file = fs::memfd_create("unisono", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
@@ -34,10 +39,10 @@ impl Mapping {
         let len = fs::fstat(&segment)?.st_size as usize;
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
-        // SAFETY: a new mapping disturbs no memory, the seal keeps all of it backed, and the advice
+        // SAFETY: a new mapping disturbs no memory, the seal keeps all but the gap backed, and the advice
         // changes no contents.
         unsafe {
-            let start = mm::mmap(ptr::null_mut(), len, access, flags, segment, 0)?;
+            let start = mm::mmap(ptr::null_mut(), len + GAP, access, flags, segment, 0)?;
             let mapping = Self(Region::new(ptr::slice_from_raw_parts(start.cast::<u8>(), len)));
             // A core dump would fill in every hole, and a forked child would share our buffers.
             mm::madvise(start, len, Advice::LinuxDontDump)?;
@@ -66,8 +71,14 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the whole of a mapping that `new` made, and no region outlives it.
-        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len()) };
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len() + GAP) };
     }
+}
+
+/// A hint to give whole `pages` their memory now, in one go. Linux takes it from 5.14 on.
+pub(crate) fn populate(pages: Region) {
+    // SAFETY: the pages are mapped (invariant R), and the advice changes no contents.
+    let _ = unsafe { mm::madvise(pages.as_ptr().cast(), pages.len(), Advice::LinuxPopulateWrite) };
 }
 
 /// Fills `into` from `address` in the private memory of process `pid`.

@@ -4,4 +4,5 @@ pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod doorbell;
 pub(crate) mod memory;
+mod race;
 pub(crate) mod sync;

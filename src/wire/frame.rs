@@ -1,7 +1,7 @@
 //! Frames. One is a head of little-endian 64-bit words, and then a payload.
 //!
-//! The first word holds the frame's type in its low byte and an element type or a service in its
-//! high half. The second is the context. The type decides the rest.
+//! The first word holds the frame's type in its low byte and an element type, a service or a
+//! generation in its high half. The second is the context. The type decides the rest.
 
 use super::{MAX_PAYLOAD, Signature};
 use crate::element::TypeCode;
@@ -90,6 +90,15 @@ pub(crate) struct Offer {
     pub place: Place,
 }
 
+/// Where an offered message is going, for a sender that is to share the copying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Split {
+    /// In the receiver's segment.
+    pub offset: u64,
+    /// That of the count from which the two claim its tiles.
+    pub generation: u32,
+}
+
 /// Which part of an actor a [`Body::Service`] frame is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ServiceId(pub u32);
@@ -116,6 +125,10 @@ pub(crate) enum Body {
     /// A piece of an accepted message. One message's pieces stay in order, but may fall behind
     /// other frames, and a transport may split them further.
     Data { id: TransferId, offset: u64 },
+    /// Asks the sender to copy an offered message's tiles, from the last, while the receiver does too.
+    Split(TransferId, Split),
+    /// The sender has copied one more tile of a split message.
+    Pushed(TransferId),
     /// The receiver has copied an offered message out of the sender's memory.
     Taken(TransferId),
     /// The receiver will never take an offered message.
@@ -172,6 +185,8 @@ const SERVICE: u8 = 10;
 const CREDIT: u8 = 11;
 const GOODBYE: u8 = 12;
 const REFUSED: u8 = 13;
+const SPLIT: u8 = 14;
+const PUSHED: u8 = 15;
 
 impl Frame {
     #[inline(always)]
@@ -183,6 +198,8 @@ impl Frame {
             Body::Offer(..) => (COLLECTIVE_OFFER, 0),
             Body::Accept(_) => (ACCEPT, 0),
             Body::Data { .. } => (DATA, 0),
+            Body::Split(_, split) => (SPLIT, split.generation),
+            Body::Pushed(_) => (PUSHED, 0),
             Body::Taken(_) => (TAKEN, 0),
             Body::Refused(_) => (REFUSED, 0),
             Body::Slot(_) => (SLOT, 0),
@@ -210,11 +227,13 @@ impl Frame {
                 head.push(offer.len);
                 head.push(offer.place.to_word());
             }
-            Body::Data { id, offset } => {
+            Body::Data { id, offset } | Body::Split(id, Split { offset, .. }) => {
                 head.push(id.0);
                 head.push(offset);
             }
-            Body::Accept(id) | Body::Taken(id) | Body::Refused(id) => head.push(id.0),
+            Body::Accept(id) | Body::Pushed(id) | Body::Taken(id) | Body::Refused(id) => {
+                head.push(id.0)
+            }
             Body::Slot(word) | Body::Credit(word) => head.push(word),
             Body::Eager(_) | Body::Closed | Body::Service(_) | Body::Goodbye => {}
         }
@@ -255,6 +274,10 @@ impl Frame {
             }
             ACCEPT => Body::Accept(TransferId(word()?)),
             DATA => Body::Data { id: TransferId(word()?), offset: word()? },
+            SPLIT => {
+                Body::Split(TransferId(word()?), Split { offset: word()?, generation: detail })
+            }
+            PUSHED => Body::Pushed(TransferId(word()?)),
             TAKEN => Body::Taken(TransferId(word()?)),
             REFUSED => Body::Refused(TransferId(word()?)),
             SLOT => Body::Slot(word()?),

@@ -42,6 +42,9 @@ fn frame() -> impl Strategy<Value = Frame> {
         id().prop_map(Body::Accept),
         (id(), 0..1u64 << 63).prop_map(|(id, offset)| Body::Data { id, offset }),
         id().prop_map(Body::Taken),
+        (id(), any::<u64>(), any::<u32>())
+            .prop_map(|(id, offset, generation)| Body::Split(id, Split { offset, generation })),
+        id().prop_map(Body::Pushed),
         any::<u64>().prop_map(Body::Slot),
         Just(Body::Closed),
         any::<u32>().prop_map(|service| Body::Service(ServiceId(service))),

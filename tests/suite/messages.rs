@@ -1,5 +1,6 @@
 //! Point to point, on every wiring.
 
+mod long;
 mod probes;
 mod withdrawn;
 

@@ -10,6 +10,7 @@ use super::Regions;
 use super::plan::{Plan, piece};
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::{Host, Loan};
+use crate::region::Owner;
 use crate::wire::Kind;
 
 /// Long enough to hide the two atomic operations that a tile costs.
@@ -77,7 +78,11 @@ fn do_tile(plan: &Plan<'_>, loans: &[Loan], owner: usize, tile: Range<usize>) {
     let shifted = |by| by + tile.start..by + tile.end;
     let given = |from: usize, start| loans[from].input.slice(shifted(start));
     let landing = |to: usize, from| loans[to].output.slice(shifted(plan.place_of(from)));
-    let copy = |from, to| landing(to, from).copy_from(given(from, plan.block_for(to).start));
+    let deliver = |source, from, to| {
+        let owner = if to == plan.rank { Owner::Us } else { Owner::Peer };
+        landing(to, from).fill_part(source, plan.longest, owner);
+    };
+    let copy = |from, to| deliver(given(from, plan.block_for(to).start), from, to);
     let (all, root) = (0..plan.size, plan.call.root);
     let takers = match plan.call.kind {
         Kind::Allreduce => all.clone(),
@@ -89,6 +94,10 @@ fn do_tile(plan: &Plan<'_>, loans: &[Loan], owner: usize, tile: Range<usize>) {
     };
     let start = plan.block_for(owner).start;
     let operands: Regions = all.map(|from| given(from, start)).collect();
-    let targets: Regions = takers.map(|to| landing(to, 0)).collect();
+    // The lines of an operand are ours once we have read them. Any others may be slow to write.
+    let is_at_hand =
+        |&to: &usize| to == plan.rank || takers.len() == 1 || landing(to, 0) == operands[to];
+    let targets: Regions = takers.clone().filter(is_at_hand).map(|to| landing(to, 0)).collect();
     plan.fold(&operands, &targets);
+    takers.clone().filter(|to| !is_at_hand(to)).for_each(|to| deliver(targets[0], 0, to));
 }

@@ -8,6 +8,7 @@ use super::Regions;
 use super::plan::{Plan, piece};
 use crate::error::Result;
 use crate::link::Host;
+use crate::region::Region;
 
 /// Carries out piece number `index` of every block, cut every `len` bytes.
 #[inline(always)]
@@ -29,7 +30,7 @@ pub(super) fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usiz
     }
     let slot = host.slot(plan.lanes() * len)?;
     for lane in (0..plan.lanes()).filter(|&lane| !plan.is_addressed() || lane != plan.rank) {
-        let given = plan.call.input.slice(piece(&plan.block_for(lane), len, index));
+        let given = plan.given(lane, len, index);
         slot.slice(lane * len..lane * len + given.len()).publish_from(given);
     }
     Ok(())
@@ -37,13 +38,23 @@ pub(super) fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usiz
 
 #[inline(always)]
 pub(super) fn collect(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
-    let wanted = piece(&plan.block_for(plan.rank), len, index);
     let lane = if plan.is_addressed() { plan.rank * len } else { 0 };
+    let lane_from = |source| Ok(host.published(source, lane + len)?.slice(lane..lane + len));
+    take(plan, len, index, lane_from)
+}
+
+/// Makes this rank's output of a piece of every block, which `lane_from` finds for each other rank.
+#[inline(always)]
+pub(super) fn take(
+    plan: &Plan<'_>,
+    len: usize,
+    index: usize,
+    lane_from: impl Fn(usize) -> Result<Region>,
+) -> Result<()> {
+    let wanted = piece(&plan.block_for(plan.rank), len, index);
     let given_by = |source| match source == plan.rank {
         true => Ok(plan.call.input.slice(wanted.clone())),
-        false => {
-            host.published(source, lane + len).map(|slot| slot.slice(lane..lane + wanted.len()))
-        }
+        false => lane_from(source).map(|lane| lane.slice(0..wanted.len())),
     };
     let landing = |source| {
         let start = plan.place_of(source) + index * len;

@@ -52,9 +52,9 @@ pub(crate) fn run_partial(
 
 #[inline(always)]
 fn is_short(plan: &Plan<'_>) -> bool {
+    let written = if plan.is_addressed() { plan.size - 1 } else { 1 } * plan.longest;
     // Nobody else reads a lone rank's slot, so to publish costs it little.
-    (plan.lanes() * plan.longest <= FLAT_PUBLISHED || plan.size == 1)
-        && plan.size * plan.longest <= FLAT_READ
+    (written <= FLAT_PUBLISHED || plan.size == 1) && plan.size * plan.longest <= FLAT_READ
 }
 
 /// A call that [`run`] would carry out flat, for a caller that takes the step itself.

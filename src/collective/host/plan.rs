@@ -56,6 +56,10 @@ impl<'a> Plan<'a> {
         }
     }
 
+    pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.rank + 1..self.size).chain(0..self.rank)
+    }
+
     /// Whether `rank` has an input.
     #[inline(always)]
     pub fn gives(&self, rank: usize) -> bool {
@@ -73,6 +77,12 @@ impl<'a> Plan<'a> {
             None if self.is_addressed() => to * self.longest..(to + 1) * self.longest,
             None => 0..self.longest,
         }
+    }
+
+    /// Piece number `index` of this rank's block for `to`, cut every `len` bytes.
+    #[inline(always)]
+    pub fn given(&self, to: usize, len: usize, index: usize) -> Region {
+        self.call.input.slice(piece(&self.block_for(to), len, index))
     }
 
     /// Where in an output the block from `source` starts.

@@ -329,7 +329,10 @@ impl<Ticket> Receiver<Ticket> {
             Contents::Arriving(id) => {
                 if let Some(incoming) = self.incoming.remove(&(source, id)) {
                     wire.send(source, answer(id), &[]);
-                    wire.release(incoming.ticket);
+                    match incoming.is_split() {
+                        true => incoming.fail(wire, cut_short(wire, source)),
+                        false => wire.release(incoming.ticket),
+                    }
                 }
             }
             Contents::Recalled(_, ticket) => wire.release(ticket),
@@ -374,14 +377,15 @@ impl<Ticket> Receiver<Ticket> {
         verdict: impl Fn(Pattern) -> Option<Error>,
     ) {
         self.fail_unmatched(wire, &verdict);
-        for (key, incoming) in std::mem::take(&mut self.incoming) {
+        for (key, mut incoming) in std::mem::take(&mut self.incoming) {
             match verdict(pattern_of(&incoming.receipt.envelope)) {
                 Some(error) if !incoming.is_whole() => {
                     incoming.taker.id().map(|id| self.takers.remove(&id.0));
-                    if let Taker::Heir(heir) = incoming.taker {
+                    if let Taker::Heir(heir) = std::mem::replace(&mut incoming.taker, Taker::Vacant)
+                    {
                         wire.complete(heir.ticket, Err(error.clone()));
                     }
-                    wire.complete(incoming.ticket, Err(error));
+                    incoming.fail(wire, error);
                 }
                 _ => _ = self.incoming.insert(key, incoming),
             }

@@ -1,9 +1,11 @@
 //! Offered messages, from their match until their last byte has come.
 
+use std::ops::Range;
+
 use super::{Contents, Message, Receiver, cut_short};
-use crate::protocol::{Delivery, Receipt, Receive, ReceiveId, Wire};
-use crate::region::Region;
-use crate::wire::{Body, Offer, Place, TransferId};
+use crate::error::Error;
+use crate::protocol::{Delivery, End, Receipt, Receive, ReceiveId, Wire, split};
+use crate::wire::{Body, Offer, Place, Split, TransferId};
 
 /// Long enough to make a system call cheap, and short enough to fit a turn.
 const PULL_PIECE: usize = 512 << 10;
@@ -13,7 +15,10 @@ pub(super) type TransferKey = (usize, TransferId);
 pub(super) struct Incoming<Ticket> {
     pub receipt: Receipt,
     place: Place,
-    filled: usize,
+    /// The bytes that have not come.
+    missing: Range<usize>,
+    /// Set if the sender may be writing to the receipt's memory.
+    split: Option<Split>,
     /// Keeps the receipt's memory alive.
     pub ticket: Ticket,
     pub taker: Taker<Ticket>,
@@ -39,12 +44,50 @@ impl<Ticket> Taker<Ticket> {
 
 impl<Ticket> Incoming<Ticket> {
     pub fn is_whole(&self) -> bool {
-        self.filled == self.receipt.region.len()
+        self.missing.is_empty()
     }
 
-    fn next_piece(&self, most: usize) -> Region {
-        let region = self.receipt.region;
-        region.slice(self.filled..region.len().min(self.filled + most))
+    pub fn is_split(&self) -> bool {
+        self.split.is_some() && !self.is_whole()
+    }
+
+    /// Ends the receive that brought the memory, and keeps that from reuse if the sender may write to it.
+    pub fn fail(self, wire: &impl Wire<Ticket = Ticket>, error: Error) {
+        let Some(split) = self.split else { return wire.complete(self.ticket, Err(error)) };
+        wire.claim_tiles(self.receipt.envelope.source, End::Receiver, split, u32::MAX);
+        self.receipt.fresh.into_iter().for_each(|buffer| wire.keep(buffer));
+        wire.abandon(self.ticket, error);
+    }
+
+    /// Copies out of the sender's memory as far as the turn allows. True once we can copy no more.
+    fn pull(&mut self, wire: &impl Wire, (source, id): TransferKey) -> bool {
+        let into = self.receipt.region;
+        let may_split = matches!(self.place, Place::Segment(_)) && into.len() >= split::SHORTEST;
+        if may_split && self.split.is_none() && self.missing.start == 0 {
+            self.split = wire.open_split(source, into, split::tiles(into.len()) as u32);
+            self.split.inspect(|&split| wire.send(source, Body::Split(id, split), &[]));
+        }
+        while !self.is_whole() {
+            let Range { start, end } = self.missing;
+            let piece = match self.split {
+                Some(_) => split::first_tile(start..end),
+                None => start..end.min(start + PULL_PIECE),
+            };
+            if !wire.spend(piece.len()) {
+                return false;
+            }
+            if self.split.is_some_and(|split| !wire.claim_tiles(source, End::Receiver, split, 1)) {
+                return true;
+            }
+            if !wire.pull(source, self.place, into, piece.clone()) {
+                self.missing = 0..into.len();
+                wire.send(source, Body::Accept(id), &[]);
+                return true;
+            }
+            self.missing.start = piece.end;
+        }
+        wire.send(source, Body::Taken(id), &[]);
+        true
     }
 }
 
@@ -61,39 +104,37 @@ impl<Ticket> Receiver<Ticket> {
         if wire.departure(Some(source)).is_some() || self.incoming.contains_key(&key) {
             return wire.complete(receive.ticket, Err(cut_short(wire, source)));
         }
-        if place == Place::Hidden && !receipt.region.is_empty() {
+        let len = receipt.region.len();
+        if place == Place::Hidden && len > 0 {
             wire.send(source, Body::Accept(id), &[]);
         } else {
             self.pulling.push_back(key);
         }
         self.takers.insert(receive.id.0, key);
         let (ticket, taker) = (receive.ticket, Taker::First(receive.id));
-        self.incoming.insert(key, Incoming { receipt, place, filled: 0, ticket, taker });
+        self.incoming
+            .insert(key, Incoming { receipt, place, missing: 0..len, split: None, ticket, taker });
     }
 
     /// Copies messages out of their senders' memory, as far as the turn allows.
     pub fn advance(&mut self, wire: &impl Wire<Ticket = Ticket>) {
-        while let Some(&key @ (source, id)) = self.pulling.front() {
-            let Some(incoming) = self.incoming.get_mut(&key) else {
-                self.pulling.pop_front();
-                continue;
-            };
-            let piece = incoming.next_piece(PULL_PIECE);
-            if !wire.spend(piece.len()) {
-                return;
-            }
-            if piece.is_empty() || wire.pull(source, incoming.place, incoming.filled, piece) {
-                incoming.filled += piece.len();
-                if !incoming.is_whole() {
-                    continue;
-                }
-                wire.send(source, Body::Taken(id), &[]);
-                self.settle(wire, key);
-            } else {
-                incoming.filled = 0;
-                wire.send(source, Body::Accept(id), &[]);
-            }
+        while let Some(&key) = self.pulling.front()
+            && self.incoming.get_mut(&key).is_none_or(|incoming| incoming.pull(wire, key))
+        {
             self.pulling.pop_front();
+            self.settle(wire, key);
+        }
+    }
+
+    /// Notes that the sender has copied the last tile that was missing from a split message.
+    pub fn pushed(&mut self, wire: &impl Wire<Ticket = Ticket>, source: usize, id: TransferId) {
+        let key = (source, id);
+        let Some(incoming) = self.incoming.get_mut(&key).filter(|it| it.is_split()) else { return };
+        incoming.missing.end = split::last_tile(incoming.missing.end).start;
+        if incoming.is_whole() {
+            wire.send(source, Body::Taken(id), &[]);
+            self.pulling.retain(|&other| other != key);
+            self.settle(wire, key);
         }
     }
 
@@ -108,10 +149,10 @@ impl<Ticket> Receiver<Ticket> {
         payload: &[u8],
     ) {
         let Some(incoming) = self.incoming.get_mut(&(source, id)) else { return };
-        let piece = incoming.next_piece(payload.len());
-        if offset == incoming.filled as u64 && piece.len() == payload.len() {
-            piece.write(payload);
-            incoming.filled += payload.len();
+        let Range { start, end } = incoming.missing;
+        if offset == start as u64 && start + payload.len() <= end {
+            incoming.missing.start += payload.len();
+            incoming.receipt.region.slice(start..start + payload.len()).write(payload);
             self.settle(wire, (source, id));
         }
     }

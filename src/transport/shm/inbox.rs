@@ -1,10 +1,12 @@
-//! The part of a rank's segment that its neighbours write to: a header, then a ring for each.
+//! The part of a rank's segment that its neighbours write to: a header, then a ring for each,
+//! and then a count of tiles for each.
 
-use std::sync::atomic::AtomicU64;
+use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::bell::Bell;
-use super::{Card, ring};
+use super::{Card, TileCount, ring};
 use crate::buffer::pool::{Block, Claimant, Contents, Pool};
 use crate::error::{Error, Result};
 use crate::region::Region;
@@ -20,6 +22,8 @@ pub(super) type Consumer = ring::Consumer<'static, CELLS, BYTES>;
 #[repr(C, align(128))]
 pub(super) struct Header {
     pub bell: Bell,
+    /// The core on which its owner last gave way to others, plus one.
+    pub core: AtomicU32,
     /// This very field's address in its owner's process. Whoever reads the same number from that
     /// address has proved that it can read the owner's private memory.
     pub own_address: AtomicU64,
@@ -30,11 +34,12 @@ pub(super) struct Header {
 pub(super) struct Inbox {
     pub header: &'static Header,
     pub rings: &'static [Ring],
+    pub tile_counts: &'static [TileCount],
 }
 
 impl Inbox {
     fn size(neighbours: usize) -> usize {
-        size_of::<Header>() + neighbours * size_of::<Ring>()
+        size_of::<Header>() + neighbours * (size_of::<Ring>() + size_of::<TileCount>())
     }
 
     /// `None` if no inbox can be at `offset`.
@@ -45,11 +50,15 @@ impl Inbox {
         let offset = usize::try_from(offset).ok()?;
         let memory = segment.get(offset..offset.checked_add(Self::size(neighbours))?)?;
         let header = memory.as_ptr().cast::<Header>();
-        // SAFETY: in bounds and aligned. Both types are made of atomics and `UnsafeCell`s, for which
+        // SAFETY: in bounds and aligned. All three types are made of atomics and `UnsafeCell`s, for which
         // any bytes are valid.
         header.is_aligned().then(|| unsafe {
-            let rings = std::slice::from_raw_parts(header.add(1).cast(), neighbours);
-            Self { header: &*header, rings }
+            let rings = header.add(1).cast::<Ring>();
+            Self {
+                header: &*header,
+                rings: slice::from_raw_parts(rings, neighbours),
+                tile_counts: slice::from_raw_parts(rings.add(neighbours).cast(), neighbours),
+            }
         })
     }
 }

@@ -4,7 +4,9 @@ mod bell;
 mod card;
 mod inbox;
 mod neighbour;
+mod outbox;
 mod ring;
+mod split;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
@@ -15,9 +17,11 @@ pub(crate) use card::Card;
 use inbox::Consumer;
 pub(crate) use inbox::Home;
 pub(crate) use neighbour::Neighbour;
+use split::TileCount;
 
 use super::Sink;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::cpu;
 use crate::sys::doorbell::Button;
 use crate::wire::Frame;
 
@@ -42,14 +46,6 @@ impl Receivers {
     #[inline(always)]
     pub fn has_frame(&self, position: usize) -> bool {
         self.0[position].as_ref().is_some_and(Consumer::has_record)
-    }
-}
-
-#[inline(always)]
-fn decode(record: [&[u8]; 2]) -> Result<(Frame, &[u8])> {
-    match record {
-        [[], whole] | [whole, []] => Frame::decode(whole),
-        [head, payload] => Frame::decode(head).map(|(frame, _)| (frame, payload)),
     }
 }
 
@@ -90,14 +86,22 @@ impl Shm {
             outbox.flush();
         }
         neighbour.notify(Published::now());
-        if payload.len() > ring::FRONT {
-            outbox.prepare(payload.len());
-        }
+        outbox.prepare(payload.len());
     }
 
     /// If not, this rank's bell is rung when there may be.
     pub fn has_room(&self, position: usize) -> bool {
         self.neighbours[position].outbox.lock().unwrap().has_room()
+    }
+
+    /// The count for split messages that come from `position`.
+    pub fn tiles_from(&self, position: usize) -> &TileCount {
+        &self.neighbours[self.position].inbox.tile_counts[position]
+    }
+
+    /// The count for those that go to it.
+    pub fn tiles_to(&self, position: usize) -> &TileCount {
+        &self.neighbours[position].inbox.tile_counts[self.position]
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -140,7 +144,7 @@ impl Shm {
             && let Some(record) = consumer.pop()
         {
             let record = record.map_err(|_| Error::new(ErrorKind::Protocol, "a corrupt ring"));
-            match record.and_then(decode) {
+            match record.and_then(|record| neighbour.decode(record)) {
                 Ok((frame, payload)) => {
                     taken += FRAME_COST + payload.len();
                     sink.frame(neighbour.world_rank, frame, payload);
@@ -167,9 +171,12 @@ impl Shm {
         take: impl FnOnce(Frame, &[u8]) -> bool,
     ) {
         let Some(consumer) = &mut receivers.0[position] else { return };
-        consumer.pop_if(|record| decode(record).is_ok_and(|(frame, payload)| take(frame, payload)));
+        let neighbour = &self.neighbours[position];
+        consumer.pop_if(|record| {
+            neighbour.decode(record).is_ok_and(|(frame, payload)| take(frame, payload))
+        });
         if consumer.release() {
-            self.neighbours[position].notify(Published::now());
+            neighbour.notify(Published::now());
         }
     }
 
@@ -194,6 +201,16 @@ impl Shm {
     #[inline]
     pub fn bell(&self) -> &Bell {
         &self.neighbours[self.position].inbox.header.bell
+    }
+
+    /// Tells the neighbours which core this rank is on, and returns it.
+    #[inline]
+    pub fn show_core(&self) -> u32 {
+        let (own, core) = (&self.neighbours[self.position], cpu::current());
+        if !own.is_on(core) {
+            own.inbox.header.core.store(core + 1, Relaxed);
+        }
+        core
     }
 
     /// Readable once this rank's bell has been rung, until [`silence`](Self::silence).

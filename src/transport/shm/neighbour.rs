@@ -1,18 +1,18 @@
 //! Another rank on this host: its memory, and the way to send it frames.
 
-use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Card;
 use super::bell::Published;
-use super::inbox::{Inbox, Producer};
-use super::{Card, ring};
+use super::inbox::Inbox;
+use super::outbox::Outbox;
 use crate::buffer::pool::Pool;
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
 use crate::sys::doorbell::Button;
 use crate::sys::memory::{self, Mapping};
-use crate::wire::{Head, MAX_PAYLOAD};
+use crate::wire::Frame;
 
 pub(crate) struct Neighbour {
     pub world_rank: usize,
@@ -24,14 +24,6 @@ pub(crate) struct Neighbour {
     readable: Option<u32>,
     /// Keeps `inbox` and `segment` valid. A rank in our own process needs none.
     _mapping: Option<Mapping>,
-}
-
-pub(super) struct Outbox {
-    producer: Producer,
-    /// Frames that found the ring full, oldest first.
-    backlog: VecDeque<(Head, Box<[u8]>)>,
-    /// Whether anybody is left to read frames.
-    pub is_open: bool,
 }
 
 impl Neighbour {
@@ -56,7 +48,7 @@ impl Neighbour {
         // SAFETY: each rank of the host has its own position, and meets this neighbour once.
         let producer = unsafe { inbox.rings[position].producer() };
         let readable = (single_copy && can_read(card.pid, inbox)).then_some(card.pid);
-        let outbox = Mutex::new(Outbox { producer, backlog: VecDeque::new(), is_open: true });
+        let outbox = Mutex::new(Outbox::new(producer, pool));
         let button = Button(card.doorbell);
         Ok(Self { world_rank, inbox, button, outbox, segment, readable, _mapping: mapping })
     }
@@ -67,9 +59,31 @@ impl Neighbour {
         self.segment.get(offset as usize..(offset as usize).checked_add(len)?)
     }
 
+    /// The frame in a record from this neighbour, and its payload.
+    #[inline(always)]
+    pub(super) fn decode<'a>(&self, record: [&'a [u8]; 2]) -> Result<(Frame, &'a [u8])> {
+        let (head, back) = match record {
+            [[], whole] | [whole, []] => return Frame::decode(whole),
+            [head, back] => (head, back),
+        };
+        let (frame, place) = Frame::decode(head)?;
+        let Ok(offset) = place.try_into().map(u64::from_le_bytes) else { return Ok((frame, back)) };
+        let payload = self.memory(offset, back.len()).ok_or_else(|| {
+            Error::new(ErrorKind::Protocol, "a payload outside its sender's shared memory")
+        })?;
+        // SAFETY: it is in bounds, and its sender leaves it alone for as long as it does the back.
+        Ok((frame, unsafe { std::slice::from_raw_parts(payload.as_ptr(), payload.len()) }))
+    }
+
     /// Whether none of the neighbour's callers has been at work lately.
     pub fn is_away(&self) -> bool {
         self.inbox.header.bell.is_armed()
+    }
+
+    /// Whether the neighbour was on `core` when it last said where it was.
+    #[inline]
+    pub fn is_on(&self, core: u32) -> bool {
+        self.inbox.header.core.load(Relaxed) == core + 1
     }
 
     #[cfg(feature = "cli")]
@@ -98,57 +112,4 @@ fn can_read(pid: u32, inbox: Inbox) -> bool {
     // SAFETY: the region is used only in this call, while `found` is left alone.
     let into = unsafe { Region::new(&raw mut found[..]) };
     memory::read_process(pid, address, into).is_ok() && found == [address]
-}
-
-impl Outbox {
-    /// False if the frame went to the backlog.
-    #[inline(always)]
-    pub fn send(&mut self, head: Head, payload: &[u8]) -> bool {
-        let sent = self.backlog.is_empty() && push(&mut self.producer, &head, payload);
-        if !sent {
-            self.backlog.push_back((head, payload.into()));
-        }
-        sent
-    }
-
-    /// Moves frames from the backlog to the ring. True if any moved.
-    pub fn flush(&mut self) -> bool {
-        let before = self.backlog.len();
-        while self
-            .backlog
-            .front()
-            .is_some_and(|(head, payload)| push(&mut self.producer, head, payload))
-        {
-            self.backlog.pop_front();
-        }
-        self.backlog.len() < before
-    }
-
-    pub fn prepare(&self, len: usize) {
-        self.producer.prepare(len);
-    }
-
-    pub fn is_flushed(&self) -> bool {
-        self.backlog.is_empty()
-    }
-
-    pub fn has_room(&mut self) -> bool {
-        self.is_flushed() && self.producer.has_room(MAX_PAYLOAD)
-    }
-
-    pub fn close(&mut self) {
-        self.is_open = false;
-        self.backlog = VecDeque::new();
-    }
-}
-
-/// A record's front holds all of a frame if it can, and else the head. A head that is too long for
-/// it has no payload, and goes in the back.
-#[inline(always)]
-fn push(producer: &mut Producer, head: &Head, payload: &[u8]) -> bool {
-    match head.as_bytes() {
-        head if head.len() + payload.len() <= ring::FRONT => producer.push([head, payload], &[]),
-        head if head.len() <= ring::FRONT => producer.push([head, &[]], payload),
-        head => producer.push([&[], &[]], head),
-    }
 }

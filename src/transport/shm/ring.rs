@@ -119,12 +119,18 @@ impl<const CELLS: usize, const BYTES: usize> Producer<'_, CELLS, BYTES> {
     /// Appends a record whose front is the two parts joined, if there is room.
     #[inline(always)]
     pub fn push(&mut self, front: [&[u8]; 2], back: &[u8]) -> bool {
-        assert!(back.len() <= Ring::<CELLS, BYTES>::MAX_BACK);
-        if !self.has_room(back.len()) {
+        self.push_padded(front, back, back.len())
+    }
+
+    /// The same for a back that counts as `len` bytes, of which only the first are written.
+    #[inline(always)]
+    pub fn push_padded(&mut self, front: [&[u8]; 2], back: &[u8], len: usize) -> bool {
+        assert!(back.len() <= len && len <= Ring::<CELLS, BYTES>::MAX_BACK);
+        if !self.has_room(len) {
             return false;
         }
         let cell = &self.ring.cells[self.next.records as usize % CELLS];
-        let (start, after) = self.next.place::<BYTES>(back.len());
+        let (start, after) = self.next.place::<BYTES>(len);
         // The consumer spins on the cell, and would take its line away between separate writes.
         let mut joined = [0; FRONT];
         let (head, rest) = joined.split_at_mut(front[0].len());
@@ -137,11 +143,23 @@ impl<const CELLS: usize, const BYTES: usize> Producer<'_, CELLS, BYTES> {
             }
             cell.front.write(0, &joined);
         }
-        let lengths = (front[0].len() + front[1].len()) << 24 | back.len();
+        let lengths = (front[0].len() + front[1].len()) << 24 | len;
         // Release: pairs with the load in `pop`.
         cell.stamp.store(u64::from(after.records) << 32 | lengths as u64, Release);
         self.next = after;
         true
+    }
+
+    /// How many records have been pushed. The count wraps.
+    #[inline(always)]
+    pub fn pushed(&self) -> u32 {
+        self.next.records
+    }
+
+    /// Whether the consumer is known to be done with the first `count` records.
+    #[inline(always)]
+    pub fn is_freed(&self, count: u32) -> bool {
+        self.next.records.wrapping_sub(self.freed.records) <= self.next.records.wrapping_sub(count)
     }
 
     /// Fetches the lines that another back of `len` bytes would take, while nobody waits for them.
