@@ -12,7 +12,7 @@ use std::task::{self, Poll};
 
 use super::ledger::Ledger;
 use super::mail::Mail;
-use super::slots::{self, Slots};
+use super::slots::{self, LoanWords, Slots};
 use super::{Actor, Peers, Stub, Ticket};
 use crate::buffer::{Buffer, Storage};
 use crate::collective::host::FlatRound;
@@ -206,9 +206,6 @@ impl Link for Session {
 
 pub(super) struct HostView<'a>(pub &'a Core);
 
-/// A loan in a slot: the place and length of the input, then of the output.
-type LoanWords = [[u64; 2]; 2];
-
 impl HostView<'_> {
     /// Pending, unless one of `ranks` has departed.
     #[cold]
@@ -267,19 +264,16 @@ impl Host for HostView<'_> {
         Ok(self.0.slots.workspace(&self.0.peers, owner, bytes.end)?.slice(bytes))
     }
 
-    fn lend(&self, loan: Loan) {
-        // If there can be no slot, the step that follows says so.
-        let Ok(slot) = self.slot(size_of::<LoanWords>()) else { return };
+    fn lend(&self, loan: Loan) -> Result<bool> {
+        let Core { peers, slots, .. } = self.0;
+        slots.open(peers)?;
         let words: LoanWords = [loan.input, loan.output].map(|region| {
-            let offset = if region.is_empty() {
-                Some(0)
-            } else {
-                self.0.peers.endpoint.pool.offset_of(region)
-            };
+            let offset =
+                if region.is_empty() { Some(0) } else { peers.endpoint.pool.offset_of(region) };
             [offset.map_or(Place::Hidden, Place::Segment).to_word(), region.len() as u64]
         });
-        slot.write(bytemuck::bytes_of(&words));
-        self.0.slots.reset_tally(&self.0.peers);
+        slots.lend(peers, words);
+        Ok(words.iter().all(|&[place, _]| place != Place::Hidden.to_word()))
     }
 
     #[inline(always)]
@@ -294,8 +288,7 @@ impl Host for HostView<'_> {
     }
 
     fn borrow(&self, peer: usize) -> Result<Option<Loan>> {
-        let words: LoanWords =
-            self.published(peer, size_of::<LoanWords>())?.read(bytemuck::pod_read_unaligned);
+        let words = self.0.slots.loan(peer);
         let member = self.0.peers.members.local[peer];
         let neighbour = &self.0.peers.endpoint.shm.neighbours()[member.position];
         let [input, output] = words.map(|[place, len]| match Place::from_word(place) {

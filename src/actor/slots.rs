@@ -25,6 +25,9 @@ const BESIDE_STAMP: usize = 32;
 /// What is left of a half's 384 bytes.
 const INLINE: usize = 352;
 
+/// The place and length of an input, and then of an output. They go beside the stamp.
+pub(super) type LoanWords = [[u64; 2]; 2];
+
 #[repr(C, align(128))]
 struct Slot {
     halves: [Half; 2],
@@ -66,6 +69,8 @@ pub(super) struct Slots {
     seen: Cell<usize>,
     /// Where the next step's payload is.
     next_payload: Cell<u64>,
+    /// Whether the next step has a loan.
+    is_lending: Cell<bool>,
     staging: RefCell<Staging>,
 }
 
@@ -133,7 +138,7 @@ impl Slots {
     pub fn payload(&self, peers: &Peers, bytes: usize) -> Result<Region> {
         let (parity, pool) = (1 - self.parity(), peers.endpoint.pool);
         // Peers spin on the stamp's line, so a payload that takes long to write keeps off it.
-        let start = if bytes <= BESIDE_STAMP { 0 } else { BESIDE_STAMP };
+        let start = if bytes <= BESIDE_STAMP && !self.is_lending.get() { 0 } else { BESIDE_STAMP };
         let inline = self.slot(peers.members.local_rank).halves[parity].inline();
         let payload = match inline.get(start..start + bytes) {
             Some(inline) => inline,
@@ -165,11 +170,20 @@ impl Slots {
         }
     }
 
-    /// Clears our tile counts for the next step.
-    pub fn reset_tally(&self, peers: &Peers) {
-        let tally = &self.slot(peers.members.local_rank).tallies[1 - self.parity()];
+    /// Puts a loan in the next step, and clears our tile counts for it. The slots must be open.
+    pub fn lend(&self, peers: &Peers, words: LoanWords) {
+        let (own, parity) = (self.slot(peers.members.local_rank), 1 - self.parity());
+        own.halves[parity].inline().slice(0..BESIDE_STAMP).write(bytemuck::bytes_of(&words));
+        self.is_lending.set(true);
+        let tally = &own.tallies[parity];
         tally.claimed.store(0, Relaxed);
         tally.reported.store(0, Relaxed);
+    }
+
+    /// What `local` lent in the last step.
+    pub fn loan(&self, local: usize) -> LoanWords {
+        let inline = self.slot(local).halves[self.parity()].inline();
+        inline.slice(0..BESIDE_STAMP).read(bytemuck::pod_read_unaligned)
     }
 
     #[inline(always)]
@@ -181,6 +195,7 @@ impl Slots {
     pub fn publish(&self, peers: &Peers, sequence: u64, Signature([first, second]): Signature) {
         self.step.set(self.step.get().wrapping_add(1));
         self.seen.set(0);
+        self.is_lending.set(false);
         let half = &self.slot(peers.members.local_rank).halves[self.parity()];
         half.payload.store(self.next_payload.get(), Relaxed);
         half.signature[0].store(first, Relaxed);

@@ -31,8 +31,8 @@ pub(crate) trait Host {
     /// Part of `owner`'s workspace.
     fn workspace(&self, owner: usize, bytes: Range<usize>) -> Result<Region>;
 
-    /// Makes the next step's slot say where `loan` is.
-    fn lend(&self, loan: Loan);
+    /// Makes the next step say where `loan` is, besides all else. False if some of it is private.
+    fn lend(&self, loan: Loan) -> Result<bool>;
 
     /// Publishes this rank's slot, and waits for everyone's.
     fn step(&self) -> impl Future<Output = Result<()>>;

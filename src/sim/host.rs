@@ -115,10 +115,11 @@ impl Host for Rank<'_> {
         Ok(workspace.unwrap_or(Region::EMPTY).slice(bytes))
     }
 
-    fn lend(&self, loan: Loan) {
+    fn lend(&self, loan: Loan) -> Result<bool> {
         let is_shared = |region: Region| region.is_empty() || self.shared.borrow().holds(region);
         let reachable = is_shared(loan.input) && is_shared(loan.output);
         self.member(self.rank()).draft.loan = reachable.then_some(loan);
+        Ok(reachable)
     }
 
     async fn step(&self) -> Result<()> {

@@ -20,13 +20,17 @@ pub(super) fn applies(kind: Kind) -> bool {
     !matches!(kind, Kind::Scan | Kind::Exscan)
 }
 
-/// Shows everyone this rank's memory, and gives all the ranks' if it is all shared.
-pub(super) async fn exchange_loans(host: &impl Host, plan: &Plan<'_>) -> Result<Option<Loans>> {
+/// Offers this rank's memory in the next step. False if some of it is private.
+pub(super) fn lend(host: &impl Host, plan: &Plan<'_>) -> Result<bool> {
     let (input, output) = plan.lengths(plan.rank);
     host.lend(Loan {
         input: plan.call.input.slice(0..input),
         output: plan.call.output.slice(0..output),
-    });
+    })
+}
+
+/// Takes that step, and gives all the ranks' memory if it is all shared.
+pub(super) async fn borrow(host: &impl Host, plan: &Plan<'_>) -> Result<Option<Loans>> {
     host.step().await?;
     let mut loans = Loans::new();
     for rank in 0..plan.size {

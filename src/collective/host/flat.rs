@@ -10,19 +10,14 @@ use crate::error::Result;
 use crate::link::Host;
 use crate::region::Region;
 
-/// Carries out piece number `index` of every block, cut every `len` bytes.
 #[inline(always)]
-pub(super) async fn round(
-    host: &impl Host,
-    plan: &Plan<'_>,
-    len: usize,
-    index: usize,
-) -> Result<()> {
-    publish(host, plan, len, index)?;
+pub(super) async fn run(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
+    publish(host, plan, plan.longest, 0)?;
     host.step().await?;
-    collect(host, plan, len, index)
+    collect(host, plan, plan.longest, 0)
 }
 
+/// Publishes piece number `index` of every block, cut every `len` bytes.
 #[inline(always)]
 pub(super) fn publish(host: &impl Host, plan: &Plan<'_>, len: usize, index: usize) -> Result<()> {
     if !plan.gives(plan.rank) {

@@ -9,6 +9,7 @@ mod plan;
 mod staged;
 
 use plan::Plan;
+use staged::Start;
 
 use super::{Algorithm, Call};
 use crate::error::Result;
@@ -94,7 +95,7 @@ async fn carry_out(
     if published == 0 {
         host.step().await?;
     } else if is_flat {
-        flat::round(host, &plan, plan.longest, 0).await?;
+        flat::run(host, &plan).await?;
     } else {
         // Boxed, so that short calls do not carry this much state.
         return Box::pin(carry_out_long(host, &plan, forced)).await;
@@ -107,11 +108,13 @@ async fn carry_out_long(
     plan: &Plan<'_>,
     forced: Option<Algorithm>,
 ) -> Result<Algorithm> {
-    if forced != Some(Algorithm::Staged)
-        && direct::applies(plan.call.kind)
-        && let Some(loans) = direct::exchange_loans(host, plan).await?
-    {
-        return direct::run(host, plan, &loans).await.map(|()| Algorithm::Direct);
+    let mut start = Start::Agreed;
+    if forced != Some(Algorithm::Staged) && direct::applies(plan.call.kind) {
+        if !direct::lend(host, plan)? {
+            start = Start::Early;
+        } else if let Some(loans) = direct::borrow(host, plan).await? {
+            return direct::run(host, plan, &loans).await.map(|()| Algorithm::Direct);
+        }
     }
-    staged::run(host, plan).await.map(|()| Algorithm::Staged)
+    staged::run(host, plan, start).await.map(|()| Algorithm::Staged)
 }

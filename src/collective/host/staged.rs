@@ -10,77 +10,112 @@ use crate::error::Result;
 use crate::link::Host;
 use crate::wire::Kind;
 
-/// The payload of one step: enough to hide the step, and little enough to fill the pipeline soon.
-const STEP_BYTES: usize = 64 << 10;
-/// With many ranks a step grows instead, so that its cost is spread over enough bytes.
+/// Enough to hide a step, and little enough to fill the pipeline soon.
+const LONGEST_LANE: usize = 32 << 10;
+/// With more ranks the lanes shrink, so that they all stay in a second-level cache,
+const ALL_LANES: usize = 256 << 10;
+/// but only so far, so that a step's cost is spread over enough bytes.
 const SHORTEST_LANE: usize = 4 << 10;
 
-pub(super) async fn run(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
+/// What a rank knows of the others as it begins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    /// They all use this method.
+    Agreed,
+    /// Any whose memory is shared will spend the first step on offering it.
+    Early,
+}
+
+pub(super) async fn run(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
     match plan.call.kind {
-        Kind::Allreduce | Kind::Reduce => reduce_in_shares(host, plan).await,
-        Kind::Alltoall | Kind::ReduceScatter => trade(host, plan).await,
-        _ => pass_on(host, plan).await,
+        Kind::Allreduce | Kind::Reduce => reduce_in_shares(host, plan, start).await,
+        Kind::Alltoall | Kind::ReduceScatter => trade(host, plan, start).await,
+        _ => pass_on(host, plan, start).await,
     }
 }
 
-fn lane_len(plan: &Plan<'_>, lanes: usize) -> usize {
-    plan.whole_elements((STEP_BYTES / lanes).max(SHORTEST_LANE).min(plan.longest))
+fn lane_len(plan: &Plan<'_>) -> usize {
+    let len = (ALL_LANES / plan.size).clamp(SHORTEST_LANE, LONGEST_LANE);
+    plan.whole_elements(len.min(plan.longest))
 }
 
-/// A flat round for each piece. Pieces are kept short, since readers idle until the first comes.
-async fn pass_on(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
-    let len = lane_len(plan, plan.lanes().max(2));
-    for index in 0..plan.longest.div_ceil(len) {
-        host.pace(len * plan.size).await;
-        flat::round(host, plan, len, index).await?;
+/// In each round a rank gives a piece to each lane of `len` bytes, steps, and takes the others'.
+async fn in_rounds(
+    host: &impl Host,
+    start: Start,
+    (rounds, len): (usize, usize),
+    give: impl Fn(usize) -> Result<()>,
+    take: impl Fn(usize) -> Result<()>,
+) -> Result<()> {
+    for round in 0..rounds {
+        host.pace(host.size() * len).await;
+        give(round)?;
+        host.step().await?;
+        if round == 0 && start == Start::Early && anyone_lent(host)? {
+            give(round)?;
+            host.step().await?;
+        }
+        take(round)?;
     }
     Ok(())
+}
+
+fn anyone_lent(host: &impl Host) -> Result<bool> {
+    (0..host.size()).try_fold(false, |any, rank| Ok(any || host.borrow(rank)?.is_some()))
+}
+
+/// A flat round for each piece.
+async fn pass_on(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
+    let len = lane_len(plan);
+    let give = |round| flat::publish(host, plan, len, round);
+    let take = |round| flat::collect(host, plan, len, round);
+    in_rounds(host, start, (plan.longest.div_ceil(len), len), give, take).await
 }
 
 /// Every two ranks have a lane in each other's workspace, and swap them after every piece. The
 /// number of pieces is even, so each rank ends with its own.
-async fn trade(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
+async fn trade(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
     let &Plan { rank, size, longest, .. } = plan;
-    let rounds = longest.div_ceil(lane_len(plan, size)).next_multiple_of(2);
+    let rounds = longest.div_ceil(lane_len(plan)).next_multiple_of(2);
     let len = plan.whole_elements(longest.div_ceil(rounds));
-    host.open_workspace(size * len)?;
-    for round in 0..rounds {
-        let lane = |from: usize, to: usize| {
-            let (owner, at) = if round % 2 == 0 { (from, to) } else { (to, from) };
-            host.workspace(owner, at * len..(at + 1) * len)
-        };
-        host.pace(2 * size * len).await;
+    let lane = |from, to, round: usize| {
+        let (owner, at) = if round.is_multiple_of(2) { (from, to) } else { (to, from) };
+        host.workspace(owner, at * len..(at + 1) * len)
+    };
+    let give = |round| {
         for to in plan.others() {
             let given = plan.given(to, len, round);
-            lane(rank, to)?.slice(0..given.len()).collect_from(given);
+            lane(rank, to, round)?.slice(0..given.len()).collect_from(given);
         }
-        host.step().await?;
-        flat::take(plan, len, round, |from| lane(from, rank))?;
-    }
-    Ok(())
+        Ok(())
+    };
+    let take = |round| flat::take(plan, len, round, |from| lane(from, rank, round));
+    host.open_workspace(size * len)?;
+    in_rounds(host, start, (rounds, len), give, take).await
 }
 
 /// A reduce-scatter and then a gather (Rabenseifner, 2004), pipelined. A rank puts operands in a
-/// lane of its workspace, and the lane's owner overwrites them with the result.
-async fn reduce_in_shares(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
+/// lane of its workspace, the lane's owner overwrites them with the result, and the rank takes that
+/// a round later.
+async fn reduce_in_shares(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
     let &Plan { call, rank, size, longest, .. } = plan;
-    let len = lane_len(plan, size).min(plan.even_share());
+    let len = lane_len(plan).min(plan.even_share());
     let share = |owner, round| piece(&(0..longest), len, round * size + owner);
     let lane = |of, owner, round: usize| {
         let start = (round % 2 * size + owner) * len;
         host.workspace(of, start..start + share(owner, round).len())
     };
     let wants_result = !plan.sources(rank).is_empty();
-    let rounds = longest.div_ceil(len * size);
+    let folds = longest.div_ceil(len * size);
 
-    host.open_workspace(2 * size * len)?;
-    for round in 0..=rounds {
-        host.pace(2 * size * len).await;
+    let give = |round| {
         for owner in plan.others() {
             lane(rank, owner, round)?.collect_from(call.input.slice(share(owner, round)));
         }
-        host.step().await?;
-        if round < rounds {
+        Ok(())
+    };
+    let take = |round| {
+        if round < folds {
             let lanes = (0..size).map(|of| lane(of, rank, round));
             let mut operands = lanes.collect::<Result<Regions>>()?;
             let mut results = operands.clone();
@@ -93,6 +128,8 @@ async fn reduce_in_shares(host: &impl Host, plan: &Plan<'_>) -> Result<()> {
         for owner in plan.others().filter(|_| round > 0 && wants_result) {
             call.output.slice(share(owner, round - 1)).collect_from(lane(rank, owner, round - 1)?);
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    host.open_workspace(2 * size * len)?;
+    in_rounds(host, start, (folds + 1, len), give, take).await
 }
