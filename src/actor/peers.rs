@@ -17,9 +17,6 @@ use crate::region::{Owner, Region};
 use crate::transport::shm::Neighbour;
 use crate::wire::{Body, Context, Frame, MAX_PAYLOAD, Place, Split};
 
-/// Beyond this, copying a message twice costs more than a rendezvous.
-const SHM_EAGER_LIMIT: usize = 16 << 10;
-
 /// Several of these fit a ring, so that its two sides work at once.
 const SHM_PIECE: usize = 32 << 10;
 
@@ -151,11 +148,6 @@ impl Wire for Peers {
     #[inline]
     fn account(&self, peer: usize) -> &Account {
         &self.peer(peer).account
-    }
-
-    #[inline]
-    fn eager_limit(&self, to: usize) -> usize {
-        if self.peer(to).position.is_some() { SHM_EAGER_LIMIT } else { MAX_PAYLOAD }
     }
 
     fn piece_len(&self, to: usize) -> usize {

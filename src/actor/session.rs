@@ -179,7 +179,7 @@ impl Link for Session {
             to,
             channel: Channel::Collective { sequence, signature },
             data,
-            mode: SendMode::Standard,
+            mode: SendMode::Lent,
         };
         if send.try_eagerly(self.peers()) {
             return Transfer(None);

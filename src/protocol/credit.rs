@@ -25,6 +25,8 @@ pub(crate) struct Account {
     held: AtomicUsize,
     /// The part of `held` that has been received.
     owed: AtomicUsize,
+    /// What it has sent and not had back, but was never held.
+    passed: AtomicUsize,
     offers_held: AtomicUsize,
 }
 
@@ -38,6 +40,7 @@ impl Account {
             offers_made: zero(),
             held: zero(),
             owed: zero(),
+            passed: zero(),
             offers_held: zero(),
         }
     }
@@ -72,11 +75,14 @@ impl Account {
         Some(owed as u64)
     }
 
-    /// Admits and discharges a message that is received as it arrives, and so is never held.
+    /// As [`discharge`](Self::discharge), for a message that is received as it arrives and so is never
+    /// admitted. Only the thread that takes the peer's frames calls it.
     #[inline]
     pub fn pass_through(&self, len: usize) -> Option<u64> {
-        self.admit(len);
-        self.discharge(len)
+        let passed = self.passed.load(Relaxed) + len + OVERHEAD;
+        let is_due = passed >= self.limit / 8;
+        self.passed.store(if is_due { 0 } else { passed }, Relaxed);
+        is_due.then_some(passed as u64)
     }
 
     pub(super) fn try_offer(&self) -> bool {

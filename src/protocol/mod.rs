@@ -37,9 +37,6 @@ pub(crate) trait Wire {
 
     fn account(&self, peer: usize) -> &Account;
 
-    /// The longest message worth sending before its receive is known.
-    fn eager_limit(&self, to: usize) -> usize;
-
     /// The best length for the pieces of a streamed message.
     fn piece_len(&self, to: usize) -> usize;
 

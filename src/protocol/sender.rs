@@ -9,7 +9,7 @@ use super::credit::MAX_OFFERS;
 use super::{Delivery, End, MAX_MESSAGE, Wire, split};
 use crate::error::{Error, ErrorKind};
 use crate::region::Region;
-use crate::wire::{Body, Channel, Offer, Place, Split, TransferId};
+use crate::wire::{Body, Channel, MAX_PAYLOAD, Offer, Place, Split, TransferId};
 
 /// From this length up, a second copy costs more than the answer to an offer.
 const READ_IN_PLACE: usize = 4096;
@@ -68,7 +68,7 @@ impl Send {
             SendMode::Synchronous => false,
         };
         let can = is_worth_copying
-            && data.len() <= wire.eager_limit(to)
+            && data.len() <= MAX_PAYLOAD
             && wire.departure(Some(to)).is_none()
             && wire.account(to).try_spend(data.len());
         if can {
