@@ -100,6 +100,13 @@ struct Turn {
     woke_caller: bool,
 }
 
+impl Turn {
+    #[inline(always)]
+    fn is_busy(self) -> bool {
+        self.moved || self.wants_more
+    }
+}
+
 impl std::ops::BitOrAssign for Turn {
     fn bitor_assign(&mut self, other: Self) {
         self.moved |= other.moved;

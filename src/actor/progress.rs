@@ -22,6 +22,8 @@ use crate::sys::doorbell::Button;
 use crate::transport::shm::Shm;
 
 const TICK: Duration = Duration::from_millis(1);
+/// Ranks that share a core tick less often, so that together they wake no more, down to this rate.
+const SLOWEST_TICK: Duration = Duration::from_millis(4);
 /// After it has moved something, a thread looks for more for this long: about one wake-up's cost.
 const LINGER: Duration = Duration::from_micros(30);
 /// After a longer sleep than this, news is too sparse for lingering to catch any.
@@ -219,29 +221,36 @@ impl<'a> Driver<'a> {
             let done = self.work(leave_from);
             // A caller that was just woken is likely to post again.
             let expects_caller = done.woke_caller && self.progress.listed_count() == 0;
+            let tick = self.tick();
             let timeout = if done.wants_more {
                 Some(Duration::ZERO)
             } else if self.progress.attended.swap(false, Relaxed) || self.deferred || expects_caller
             {
-                Some(TICK)
+                Some(tick)
             } else if self.arm() {
                 (self.progress.listed_count() > 0).then_some(CHECK_PERIOD)
             } else {
                 Some(Duration::ZERO)
             };
             let fell_asleep = Instant::now();
-            self.sleep(timeout);
+            self.sleep(timeout, tick);
             self.has_napped = fell_asleep.elapsed() <= NAP;
             self.progress.armed.store(false, Relaxed);
-            if timeout.is_none_or(|timeout| timeout > TICK) {
+            if timeout.is_none_or(|timeout| timeout > tick) {
                 last_tick = Instant::now();
             }
             // A ring can come within microseconds of a post, which is too soon to take over.
             leave_from = Some(Attention::Posted);
-            if last_tick.elapsed() >= TICK {
+            if last_tick.elapsed() >= tick {
                 (leave_from, last_tick) = (Some(Attention::Polled), Instant::now());
             }
         }
+    }
+
+    fn tick(&self) -> Duration {
+        let ranks =
+            if self.progress.has_spare_core { 1 } else { self.endpoint.shm.ranks_on_own_core() };
+        SLOWEST_TICK.min(TICK * ranks.max(1) as u32)
     }
 
     /// Passes until nothing moves; thread 0 stops after a tick's time, to look outside. Actors with
@@ -254,7 +263,7 @@ impl<'a> Driver<'a> {
             let turn = self.pass(leave_from, last_move.is_none());
             all |= turn;
             let now = Instant::now();
-            if turn.moved || turn.wants_more {
+            if turn.is_busy() {
                 last_move = Some(now);
             }
             // A caller may need this very core.
@@ -283,8 +292,7 @@ impl<'a> Driver<'a> {
         self.progress.armed.store(true, Relaxed);
         self.endpoint.shm.bell().arm();
         self.relay();
-        let turn = self.pass(None, true);
-        !(turn.moved || turn.wants_more)
+        !self.pass(None, true).is_busy()
     }
 
     /// One turn for each listed actor. It strikes off those that are idle.
@@ -345,9 +353,9 @@ impl<'a> Driver<'a> {
         all
     }
 
-    fn sleep(&self, timeout: Option<Duration>) {
+    fn sleep(&self, timeout: Option<Duration>, tick: Duration) {
         let Endpoint { shm, quic, .. } = self.endpoint;
-        let network = quic.as_ref().filter(|_| timeout != Some(TICK));
+        let network = quic.as_ref().filter(|_| timeout != Some(tick));
         network.inspect(|quic| quic.prepare_to_sleep());
         let (chime, lifelines) = (shm.chime(), self.progress.lifelines.as_fd());
         let mut sources = [chime, lifelines, network.map_or(chime, |quic| quic.readiness())]

@@ -250,7 +250,8 @@ impl Slots {
     pub fn is_held_up_elsewhere(&self, peers: &Peers, core: u32) -> bool {
         let (members, neighbours) = (&*peers.members, peers.endpoint.shm.neighbours());
         let shares_core = |&local: &usize| {
-            local != members.local_rank && neighbours[members.local[local].position].is_on(core)
+            local != members.local_rank
+                && neighbours[members.local[local].position].core() == Some(core)
         };
         let mut mates = (0..members.local.len()).filter(shares_core).peekable();
         self.absent(peers).next().is_some()

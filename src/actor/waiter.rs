@@ -146,36 +146,27 @@ impl Wait {
         let (mut began, gave_up_on) = (None, patience.gave_up_on.take());
         loop {
             let is_patient = !self.has_slept && patience.yields.get() < YIELDS;
-            let is_alone = !patience.is_crowded.get();
-            let spins = match is_patient {
-                true if is_alone => SPINS,
-                true if actor.is_held_up_elsewhere() => SPINS,
-                // The call that started the operation has only just looked.
-                true if began.is_none() && gave_up_on.is_some() => 0,
-                _ => 1,
-            };
-            let cost = if spins > 1 && actor.endpoint.quic.is_some() { SOCKET_COST } else { 1 };
-            let mut turn = Turn::default();
-            for _ in 0..spins {
-                turn = look(actor, ticket);
-                if ticket.is_done() {
-                    if let (None, Some(awaited), true) = (began, gave_up_on, is_alone && is_patient)
-                    {
-                        patience.lingers[awaited as usize].set(true);
-                    }
-                    patience.charge(began);
-                    return Poll::Ready(());
+            let is_alone = is_patient && !patience.is_crowded.get();
+            let cost = if is_alone && actor.endpoint.quic.is_some() { SOCKET_COST } else { 1 };
+            // The call that started the operation may only just have looked.
+            let has_looked = is_patient && began.is_none() && gave_up_on.is_some();
+            let looks = if is_alone { SPINS } else { u32::from(!has_looked) };
+            let mut turn = spin(actor, ticket, looks);
+            if is_patient && !is_alone && !turn.is_busy() && actor.is_held_up_elsewhere() {
+                turn = spin(actor, ticket, SPINS);
+            }
+            if ticket.is_done() {
+                if let (None, Some(awaited), true) = (began, gave_up_on, is_alone) {
+                    patience.lingers[awaited as usize].set(true);
                 }
-                if turn.moved || turn.wants_more {
-                    break;
-                }
-                std::hint::spin_loop();
+                patience.charge(began);
+                return Poll::Ready(());
             }
             let now = Instant::now();
             if now - *began.get_or_insert(now) > POLL_LIMIT {
                 return patience.suspend(cx);
             }
-            if turn.moved || turn.wants_more || patience.help_others(actor) {
+            if turn.is_busy() || patience.help_others(actor) {
                 patience.yields.set(0);
                 self.has_slept &= !turn.wants_more;
             } else if !(is_patient && patience.yield_core(now, cost)) {
@@ -200,7 +191,7 @@ impl Wait {
         if ticket.is_done() {
             return Poll::Ready(());
         }
-        if last_look.moved || last_look.wants_more {
+        if last_look.is_busy() {
             return patience.suspend(cx);
         }
         self.has_slept = true;
@@ -222,6 +213,19 @@ pub(crate) fn block(mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>) {
     if UNPARK.try_with(&mut wait).is_err() {
         wait(&Unpark::current());
     }
+}
+
+/// Looks until something happens, but at most `looks` times.
+#[inline(always)]
+fn spin<O: ?Sized>(actor: &Arc<Actor>, ticket: &Stub<O>, looks: u32) -> Turn {
+    for _ in 0..looks {
+        let turn = look(actor, ticket);
+        if turn.is_busy() || ticket.is_done() {
+            return Turn { moved: turn.moved || ticket.is_done(), ..turn };
+        }
+        std::hint::spin_loop();
+    }
+    Turn::default()
 }
 
 /// One round of work towards `ticket`, which never waits.

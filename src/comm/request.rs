@@ -237,6 +237,19 @@ impl<T> Request<T> {
         }
     }
 
+    fn poll_result(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        ready!(self.poll_end(cx));
+        Poll::Ready(self.take())
+    }
+
+    #[cold]
+    fn give_way(&self) -> Poll<Result<T>> {
+        if let State::Running(running) = &self.state {
+            running.ticket.note_awaited();
+        }
+        Poll::Pending
+    }
+
     /// The result of an operation that has ended.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Result<T> {
@@ -303,16 +316,17 @@ impl<T> Running<T> {
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        if waiter::take_turns(cx).is_pending() {
-            if let State::Running(running) = &self.state {
-                running.ticket.note_awaited();
-            }
-            return Poll::Pending;
+        let is_its_turn = waiter::take_turns(cx).is_ready();
+        // Inlined, this spares a result that was ready at the call two trips through memory.
+        if is_its_turn
+            && matches!(self.state, State::Ready(_))
+            && let State::Ready(result) = std::mem::replace(&mut self.state, State::Taken)
+        {
+            return Poll::Ready(result);
         }
-        ready!(self.poll_end(cx));
-        Poll::Ready(self.take())
+        if is_its_turn { self.poll_result(cx) } else { self.give_way() }
     }
 }
 

@@ -146,7 +146,7 @@ impl<T: Atomic> Window<T> {
                 if access.try_now(cast_slice(data), bytemuck::cast_slice_mut(&mut old)) {
                     return Request::ready(Ok(old));
                 }
-                exchange(access.keeping(2 * size_of_val(data)), Buffer::from(data), old, |old| old)
+                *exchange(access.keeping(2 * size_of_val(data)), Buffer::from(data), old, |old| old)
             },
         )
     }
@@ -159,18 +159,19 @@ fn exchange_one<T: Atomic, const N: usize>(access: Access<'_>, operands: [T; N])
     if access.try_now(cast_slice(&operands), bytes_of_mut(&mut old)) {
         return Request::ready(Ok(old));
     }
-    exchange(access, operands, [old], |[old]| old)
+    *exchange(access, operands, [old], |[old]| old)
 }
 
+/// Boxed, so that the request of an access within the host can stay in registers.
 #[inline(never)]
 fn exchange<I: DataMut, O: DataMut, R: 'static>(
     access: Access<'_>,
     input: I,
     output: O,
     finish: fn(O) -> R,
-) -> Request<R> {
+) -> Box<Request<R>> {
     // SAFETY: `start` keeps both in place and untouched.
     let regions =
         |(input, output): &mut (I, O)| unsafe { (region_of(input), region_of_mut(output)) };
-    access.start((input, output), regions, move |(_, output)| finish(output))
+    Box::new(access.start((input, output), regions, move |(_, output)| finish(output)))
 }

@@ -66,7 +66,9 @@ fn anyone_lent(host: &impl Host) -> Result<bool> {
 
 /// A flat round for each piece.
 async fn pass_on(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
+    // A writer that waits for its readers at every step gains by fewer steps, if there are many.
     let len = lane_len(plan);
+    let len = if plan.lanes() == 1 && plan.longest >= 16 * len { 2 * len } else { len };
     let give = |round| flat::publish(host, plan, len, round);
     let take = |round| flat::collect(host, plan, len, round);
     in_rounds(host, start, (plan.longest.div_ceil(len), len), give, take).await

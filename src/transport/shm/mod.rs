@@ -207,10 +207,16 @@ impl Shm {
     #[inline]
     pub fn show_core(&self) -> u32 {
         let (own, core) = (&self.neighbours[self.position], cpu::current());
-        if !own.is_on(core) {
+        if own.core() != Some(core) {
             own.inbox.header.core.store(core + 1, Relaxed);
         }
         core
+    }
+
+    /// How many ranks were on the core that this one last showed, itself included.
+    pub fn ranks_on_own_core(&self) -> usize {
+        let Some(core) = self.neighbours[self.position].core() else { return 1 };
+        self.neighbours.iter().filter(|neighbour| neighbour.core() == Some(core)).count()
     }
 
     /// Readable once this rank's bell has been rung, until [`silence`](Self::silence).

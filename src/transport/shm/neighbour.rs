@@ -80,10 +80,10 @@ impl Neighbour {
         self.inbox.header.bell.is_armed()
     }
 
-    /// Whether the neighbour was on `core` when it last said where it was.
+    /// Where the neighbour was when it last found its core crowded.
     #[inline]
-    pub fn is_on(&self, core: u32) -> bool {
-        self.inbox.header.core.load(Relaxed) == core + 1
+    pub fn core(&self) -> Option<u32> {
+        self.inbox.header.core.load(Relaxed).checked_sub(1)
     }
 
     #[cfg(feature = "cli")]

@@ -44,12 +44,12 @@ impl RawWindow {
     ) -> Request<T> {
         let part = match self.parts.reach(span.rank) {
             Ok(part) => part,
-            Err(error) => return self.refuse(operation, error),
+            Err(error) => return *self.refuse(operation, error),
         };
         let end = span.at.saturating_add(span.len).saturating_mul(self.unit);
         let bytes = span.at.wrapping_mul(self.unit)..end;
         if end > part.len || !action.fits(&bytes) {
-            return self.refuse(operation, self.misfit(span, end > part.len));
+            return *self.refuse(operation, self.misfit(span, end > part.len));
         }
         let (rank, near) = (span.rank, part.near.as_ref());
         start(Access { window: self, operation, action, rank, bytes, near, copied: 0 })
@@ -66,10 +66,11 @@ impl RawWindow {
         })
     }
 
+    /// Boxed, since a request that any path returns in place must go through memory on all of them.
     #[cold]
-    fn refuse<T: 'static>(&self, operation: &'static str, error: Error) -> Request<T> {
+    fn refuse<T: 'static>(&self, operation: &'static str, error: Error) -> Box<Request<T>> {
         let error = Some(self.comm.refuse(operation, error));
-        Request::compound(Refusal { error, parts: self.parts.clone() })
+        Box::new(Request::compound(Refusal { error, parts: self.parts.clone() }))
     }
 }
 
@@ -107,7 +108,7 @@ impl Access<'_> {
         let Self { window, operation, action, rank, .. } = self;
         let permit = match window.parts.admit(self.copied) {
             Ok(permit) => permit,
-            Err(error) => return window.refuse(operation, error),
+            Err(error) => return *window.refuse(operation, error),
         };
         let command = |owner: &mut Owner, ticket| {
             let (input, output) = regions(owner);
