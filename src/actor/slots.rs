@@ -17,6 +17,7 @@ use crate::buffer::pool::{Block, Claimant, Contents};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Wire;
 use crate::region::Region;
+use crate::sys::copy;
 use crate::transport::shm::Published;
 use crate::wire::{Body, Signature};
 
@@ -69,6 +70,8 @@ pub(super) struct Slots {
     seen: Cell<usize>,
     /// Where the next step's payload is.
     next_payload: Cell<u64>,
+    /// The length of our payload if it is inline but off the stamp's line. The peers' are probably alike.
+    expected: Cell<usize>,
     /// Whether the next step has a loan.
     is_lending: Cell<bool>,
     staging: RefCell<Staging>,
@@ -149,6 +152,7 @@ impl Slots {
                 peers.members.local.len() - 1,
             )?,
         };
+        self.expected.set(if start > 0 && start + bytes <= INLINE { bytes } else { 0 });
         self.next_payload.set(pool.offset_of(payload).unwrap_or(0));
         Ok(payload)
     }
@@ -225,6 +229,7 @@ impl Slots {
         for local in self.seen.get()..members.local.len() {
             if local != members.local_rank {
                 let Some((half, stamp)) = self.arrived(local) else { return Ok(false) };
+                copy::fetch(half.inline().as_ptr().wrapping_add(BESIDE_STAMP), self.expected.get());
                 let signature =
                     Signature([half.signature[0].load(Relaxed), half.signature[1].load(Relaxed)]);
                 if signature != ours || stamp != self.stamp(sequence) {
@@ -234,6 +239,7 @@ impl Slots {
             }
             self.seen.set(local + 1);
         }
+        self.expected.set(0);
         Ok(true)
     }
 

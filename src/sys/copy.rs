@@ -97,6 +97,19 @@ pub(crate) fn prepare(target: *mut u8, len: usize) {
     let _ = (target, len);
 }
 
+/// Starts on the lines of a short read ahead of time.
+#[inline]
+pub(crate) fn fetch(source: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..len).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch changes no memory and never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(source.wrapping_add(at).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (source, len);
+}
+
 #[cfg(target_arch = "x86_64")]
 mod vectors {
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};

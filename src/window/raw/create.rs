@@ -39,7 +39,11 @@ impl RawWindow {
             let block = kept.insert(Arc::new(block)).clone();
             Ok(move |session| Self::assemble(session, element, block, bytes))
         };
-        comm.start_script("win_allocate", None, describe, |_, window| Ok(wrap(window)))
+        let thread = comm.progress_thread();
+        comm.start_script("win_allocate", None, describe, move |_, window: Arc<Self>| {
+            window.comm.actor.assign(thread);
+            Ok(wrap(window))
+        })
     }
 
     async fn assemble(
