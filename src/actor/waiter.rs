@@ -23,6 +23,8 @@ const POLL_LIMIT: Duration = Duration::from_micros(50);
 const BUSY_YIELD: Duration = Duration::from_nanos(1500);
 /// A yield that took this long lost a time slice to a thread that computes. A sleeper is better off.
 const SLOW_YIELD: Duration = Duration::from_millis(2);
+/// Such a thread makes one of every few yields slow. Any rarer, and a hypervisor took the core.
+const SLOW_YIELDS_APART: u32 = 8;
 /// Operations that end without suspending, before one suspends anyway to let other tasks run.
 const STREAK: u32 = 256;
 /// The most other actors that a waiter turns between yields.
@@ -46,6 +48,7 @@ struct Patience {
     yields: Cell<u32>,
     /// Whether other threads want this core, in which case spinning only delays them.
     is_crowded: Cell<bool>,
+    since_slow_yield: Cell<u32>,
     no_yields_until: Cell<Option<Instant>>,
     streak: Cell<u32>,
     /// The next listed actor to help.
@@ -59,6 +62,7 @@ thread_local! {
             gave_up_on: Cell::new(None),
             yields: Cell::new(0),
             is_crowded: Cell::new(false),
+            since_slow_yield: Cell::new(u32::MAX),
             no_yields_until: Cell::new(None),
             streak: Cell::new(0),
             cursor: Cell::new(0),
@@ -300,7 +304,9 @@ impl Patience {
         let took = now.elapsed();
         self.is_crowded.set(took > BUSY_YIELD);
         self.yields.set(self.yields.get() + cost);
-        if took > SLOW_YIELD {
+        let quick = self.since_slow_yield.get();
+        self.since_slow_yield.set(if took > SLOW_YIELD { 0 } else { quick.saturating_add(1) });
+        if took > SLOW_YIELD && quick < SLOW_YIELDS_APART {
             self.no_yields_until.set(Some(now + 4 * took));
         }
         true
