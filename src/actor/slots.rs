@@ -70,7 +70,7 @@ pub(super) struct Slots {
     seen: Cell<usize>,
     /// Where the next step's payload is.
     next_payload: Cell<u64>,
-    /// The length of our payload if it is inline but off the stamp's line. The peers' are probably alike.
+    /// The length of our payload, if inline but off the stamp's line. Peers' are probably alike.
     expected: Cell<usize>,
     /// Whether the next step has a loan.
     is_lending: Cell<bool>,

@@ -49,7 +49,7 @@ impl Communicator {
         }
     }
 
-    /// Starts a `script` that ends in [`open_child`](Self::open_child), unless its arguments were wrong.
+    /// Starts a `script` that ends in [`open_child`](Self::open_child), unless it is an error.
     pub(super) fn start_child<Steps, T>(
         &self,
         operation: &'static str,

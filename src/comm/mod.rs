@@ -153,7 +153,7 @@ impl Communicator {
     }
 
     /// Has progress thread `index` look after this communicator. It concerns this rank alone.
-    /// Communicators made from this one afterwards inherit it.
+    /// Communicators and windows made from this one afterwards inherit it.
     ///
     /// # Errors
     /// If there is no such thread: see [`Builder::progress_threads`](crate::Builder::progress_threads).

@@ -1,7 +1,8 @@
 //! The sending half of a communicator.
 //!
 //! A short message goes at once, if there is credit. Any other is *offered*: its receiver either
-//! copies it out of our memory, perhaps with our help, and answers `Taken`, or answers `Accept` and has it streamed.
+//! copies it out of our memory, perhaps with our help, and answers `Taken`, or answers `Accept` and
+//! has it streamed.
 
 use std::collections::{BTreeMap, VecDeque};
 

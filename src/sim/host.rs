@@ -103,7 +103,7 @@ impl Host for Rank<'_> {
     fn open_workspace(&self, bytes: usize) -> Result<()> {
         let workspace = self.allocate(bytes, Memory::Shared);
         // The last call has ended here, so nobody may still be using its workspace.
-        self.member(self.rank()).workspace.replace(workspace).map(wipe);
+        self.member(self.rank()).workspace.replace(workspace).into_iter().for_each(wipe);
         Ok(())
     }
 

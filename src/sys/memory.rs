@@ -39,8 +39,8 @@ impl Mapping {
         let len = fs::fstat(&segment)?.st_size as usize;
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
-        // SAFETY: a new mapping disturbs no memory, the seal keeps all but the gap backed, and the advice
-        // changes no contents.
+        // SAFETY: a new mapping disturbs no memory, the seal keeps all but the gap backed, and the
+        // advice changes no contents.
         unsafe {
             let start = mm::mmap(ptr::null_mut(), len + GAP, access, flags, segment, 0)?;
             let mapping = Self(Region::new(ptr::slice_from_raw_parts(start.cast::<u8>(), len)));

@@ -18,9 +18,9 @@ fn pattern(seed: usize, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// Lengths about a ring's cell, a pooled buffer, each eager limit, a ring, and a piece of a pull.
+/// Lengths about a ring's cell, a pooled buffer, a sheet, the eager limit, a ring, and a split.
 fn lengths() -> impl Iterator<Item = usize> {
-    let edges = [1 << 10, 16 << 10, 64 << 10, 256 << 10, 512 << 10];
+    let edges = [1 << 10, 8 << 10, 64 << 10, 256 << 10, 512 << 10];
     (0..=64).chain(edges.into_iter().flat_map(|edge| edge - 1..=edge + 1)).chain([(3 << 20) + 5])
 }
 

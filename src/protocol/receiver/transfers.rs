@@ -51,7 +51,7 @@ impl<Ticket> Incoming<Ticket> {
         self.split.is_some() && !self.is_whole()
     }
 
-    /// Ends the receive that brought the memory, and keeps that from reuse if the sender may write to it.
+    /// Ends the receive that brought the memory, which is kept if the sender may write to it.
     pub fn fail(self, wire: &impl Wire<Ticket = Ticket>, error: Error) {
         let Some(split) = self.split else { return wire.complete(self.ticket, Err(error)) };
         wire.claim_tiles(self.receipt.envelope.source, End::Receiver, split, u32::MAX);

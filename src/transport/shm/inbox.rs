@@ -50,8 +50,8 @@ impl Inbox {
         let offset = usize::try_from(offset).ok()?;
         let memory = segment.get(offset..offset.checked_add(Self::size(neighbours))?)?;
         let header = memory.as_ptr().cast::<Header>();
-        // SAFETY: in bounds and aligned. All three types are made of atomics and `UnsafeCell`s, for which
-        // any bytes are valid.
+        // SAFETY: in bounds and aligned. All three types are made of atomics and `UnsafeCell`s,
+        // for which any bytes are valid.
         header.is_aligned().then(|| unsafe {
             let rings = header.add(1).cast::<Ring>();
             Self {
