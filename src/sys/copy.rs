@@ -2,7 +2,7 @@
 //!
 //! The figures are from an AMD EPYC 9004.
 
-use super::race::{self, Stores};
+use super::stores::{self, Stores};
 
 /// Below this, `memcpy` uses vector loops of its own.
 const LONG: usize = 2048;
@@ -62,7 +62,7 @@ pub(crate) unsafe fn publish(source: *const u8, target: *mut u8, len: usize) {
         if len < STREAMED {
             return collect(source, target, len);
         }
-        race::run(len, |stores| match stores {
+        stores::with_faster(len, |kind| match kind {
             Stores::Cached => collect(source, target, len),
             Stores::Streaming => stream(source, target, len),
         });

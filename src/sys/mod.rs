@@ -4,5 +4,5 @@ pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod doorbell;
 pub(crate) mod memory;
-mod race;
+mod stores;
 pub(crate) mod sync;

@@ -13,13 +13,13 @@ pub(super) enum Stores {
 }
 
 #[derive(Clone, Copy)]
-struct Race {
+struct Timings {
     /// Nanoseconds for a kibibyte, by [`Stores`].
     costs: [u32; 2],
     copies: u32,
 }
 
-impl Race {
+impl Timings {
     /// Cached stores start ahead, at about their true cost.
     const START: Self = Self { costs: [30, 60], copies: 0 };
 
@@ -33,7 +33,7 @@ impl Race {
 
     fn record(&mut self, stores: Stores, cost: u32) {
         let known = &mut self.costs[stores as usize];
-        // One page fault or interrupt must not decide the race, so a cost rises only by steps.
+        // One page fault or interrupt must not decide the choice, so a cost rises only by steps.
         *known = cost.min(known.saturating_add(*known / 4 + 1));
         self.copies = self.copies.wrapping_add(1);
     }
@@ -41,14 +41,14 @@ impl Race {
 
 /// Has `copy` write `len` bytes with the kind of store that this thread has found the faster.
 #[inline(never)]
-pub(super) fn run(len: usize, copy: impl FnOnce(Stores)) {
-    thread_local!(static RACE: Cell<Race> = const { Cell::new(Race::START) });
-    let mut race = RACE.get();
-    let (stores, start) = (race.choose(), Instant::now());
+pub(super) fn with_faster(len: usize, copy: impl FnOnce(Stores)) {
+    thread_local!(static TIMINGS: Cell<Timings> = const { Cell::new(Timings::START) });
+    let mut timings = TIMINGS.get();
+    let (stores, start) = (timings.choose(), Instant::now());
     copy(stores);
     let cost = start.elapsed().as_nanos() as u64 * 1024 / len as u64;
-    race.record(stores, cost.try_into().unwrap_or(u32::MAX));
-    RACE.set(race);
+    timings.record(stores, cost.try_into().unwrap_or(u32::MAX));
+    TIMINGS.set(timings);
 }
 
 #[cfg(test)]
@@ -56,10 +56,10 @@ mod tests {
     use super::*;
 
     /// How many of `copies` use cached stores, when the two kinds cost what `costs` says.
-    fn cached(race: &mut Race, copies: u32, costs: [u32; 2]) -> u32 {
+    fn cached(timings: &mut Timings, copies: u32, costs: [u32; 2]) -> u32 {
         let copy = |_| {
-            let stores = race.choose();
-            race.record(stores, costs[stores as usize]);
+            let stores = timings.choose();
+            timings.record(stores, costs[stores as usize]);
             u32::from(stores == Stores::Cached)
         };
         (0..copies).map(copy).sum()
@@ -67,18 +67,18 @@ mod tests {
 
     #[test]
     fn the_choice_follows_the_cores_apart_and_back() {
-        let (mut race, near, far) = (Race::START, [33, 60], [450, 60]);
-        assert_eq!(cached(&mut race, 10 * REMATCH, near), 10 * (REMATCH - 1));
-        assert!(cached(&mut race, REMATCH, far) < 12);
-        assert_eq!(cached(&mut race, 10 * REMATCH, far), 10);
-        cached(&mut race, REMATCH, near);
-        assert_eq!(cached(&mut race, REMATCH, near), REMATCH - 1);
+        let (mut timings, near, far) = (Timings::START, [33, 60], [450, 60]);
+        assert_eq!(cached(&mut timings, 10 * REMATCH, near), 10 * (REMATCH - 1));
+        assert!(cached(&mut timings, REMATCH, far) < 12);
+        assert_eq!(cached(&mut timings, 10 * REMATCH, far), 10);
+        cached(&mut timings, REMATCH, near);
+        assert_eq!(cached(&mut timings, REMATCH, near), REMATCH - 1);
     }
 
     #[test]
     fn one_slow_copy_changes_nothing() {
-        let mut race = Race::START;
-        race.record(Stores::Cached, u32::MAX);
-        assert_eq!(race.choose(), Stores::Cached);
+        let mut timings = Timings::START;
+        timings.record(Stores::Cached, u32::MAX);
+        assert_eq!(timings.choose(), Stores::Cached);
     }
 }
