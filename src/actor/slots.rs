@@ -6,6 +6,9 @@
 //! peers read it until they publish the next step. The owner publishes step `s + 2` only after
 //! seeing everyone's `s + 1`, so a half is never written while it is read. A slot is freed only when
 //! every peer has closed the communicator or gone.
+//!
+//! Peers use a workspace only between a call's first step and its last, so once the call has ended
+//! well it is its owner's alone.
 
 use std::cell::{Cell, OnceCell, RefCell, UnsafeCell};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};

@@ -40,7 +40,7 @@ macro_rules! algorithms {
 algorithms! {
     /// Within a host: each rank publishes its data, and reads everyone's.
     Flat = 1 "flat",
-    /// Within a host: the data passes through shared slots, a chunk at a time.
+    /// Within a host: the data passes through shared memory, a chunk at a time.
     Staged = 2 "staged",
     /// Within a host: ranks work straight on each other's [`Buffer`](crate::Buffer)s.
     Direct = 3 "direct",

@@ -318,15 +318,16 @@ impl<T> Future for Request<T> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let is_its_turn = waiter::take_turns(cx).is_ready();
+        if waiter::take_turns(cx).is_pending() {
+            return self.give_way();
+        }
         // Inlined, this spares a result that was ready at the call two trips through memory.
-        if is_its_turn
-            && matches!(self.state, State::Ready(_))
+        if matches!(self.state, State::Ready(_))
             && let State::Ready(result) = std::mem::replace(&mut self.state, State::Taken)
         {
             return Poll::Ready(result);
         }
-        if is_its_turn { self.poll_result(cx) } else { self.give_way() }
+        self.poll_result(cx)
     }
 }
 
