@@ -12,7 +12,7 @@ use std::task::{self, Poll};
 
 use super::ledger::Ledger;
 use super::mail::Mail;
-use super::slots::{self, LoanWords, Slots};
+use super::slots::{self, IS_COPY, Slots};
 use super::{Actor, Peers, Stub, Ticket};
 use crate::buffer::{Buffer, Storage};
 use crate::collective::host::FlatRound;
@@ -267,13 +267,14 @@ impl Host for HostView<'_> {
     fn lend(&self, loan: Loan) -> Result<bool> {
         let Core { peers, slots, .. } = self.0;
         slots.open(peers)?;
-        let words: LoanWords = [loan.input, loan.output].map(|region| {
-            let offset =
-                if region.is_empty() { Some(0) } else { peers.endpoint.pool.offset_of(region) };
-            [offset.map_or(Place::Hidden, Place::Segment).to_word(), region.len() as u64]
+        let [input, output] = [loan.input, loan.output].map(|region| {
+            if region.is_empty() { Some(0) } else { peers.endpoint.pool.offset_of(region) }
         });
-        slots.lend(peers, words);
-        Ok(words.iter().all(|&[place, _]| place != Place::Hidden.to_word()))
+        let word = |offset: Option<u64>| offset.map_or(Place::Hidden, Place::Segment).to_word();
+        let mark = if loan.is_copy { IS_COPY } else { 0 };
+        let lengths = [loan.input.len() as u64 | mark, loan.output.len() as u64];
+        slots.lend(peers, [[word(input), lengths[0]], [word(output), lengths[1]]]);
+        Ok(input.and(output).is_some())
     }
 
     #[inline(always)]
@@ -293,12 +294,17 @@ impl Host for HostView<'_> {
         let neighbour = &self.0.peers.endpoint.shm.neighbours()[member.position];
         let [input, output] = words.map(|[place, len]| match Place::from_word(place) {
             Place::Segment(at) => neighbour
-                .memory(at, len as usize)
+                .memory(at, (len & !IS_COPY) as usize)
                 .map(Some)
                 .ok_or_else(|| slots::out_of_bounds(member.rank)),
             _ => Ok(None),
         });
-        Ok(input?.zip(output?).map(|(input, output)| Loan { input, output }))
+        let is_copy = words[0][1] & IS_COPY != 0;
+        Ok(input?.zip(output?).map(|(input, output)| Loan { input, output, is_copy }))
+    }
+
+    fn keep(&self, lent: Arc<Storage>) {
+        self.0.slots.keep(lent);
     }
 
     #[inline]

@@ -13,9 +13,9 @@ use super::collectives::panicked;
 use super::session::HostView;
 use super::state::State;
 use super::waiter::{self, Awaited};
-use super::{Actor, Allowance, Attention, Command, Peers};
-use crate::collective::Call;
+use super::{Actor, Allowance, Attention, Command, Peers, Turn};
 use crate::collective::host::FlatRound;
+use crate::collective::{Call, Original};
 use crate::element::TypeCode;
 use crate::error::{Error, Result};
 use crate::protocol::{self, Envelope, Wire};
@@ -89,6 +89,26 @@ impl Actor {
                 Flat::Done
             }
             unfinished => Flat::Unfinished(Begun(self, held), unfinished.err()),
+        }
+    }
+
+    /// Has the collective that was just posted read its share from `original`, as far as the other
+    /// ranks are ready. While they are not, the share is copied, so this never waits.
+    pub fn use_up(self: &Arc<Self>, original: &Original) {
+        let mut turn = Turn::default();
+        while let unread @ 1.. = original.unread() {
+            self.attend(Attention::Polled);
+            turn = self.try_turn();
+            match original.unread() < unread {
+                true => {}
+                // That is earlier operations' work, which should overlap with the caller's.
+                false if turn.wants_more => break,
+                false => original.copy_last(Allowance::Brief as usize),
+            }
+        }
+        self.attend(Attention::Posted);
+        if turn.wants_more {
+            self.endpoint.progress.hand_over(self);
         }
     }
 

@@ -11,11 +11,13 @@
 //! well it is its owner's alone.
 
 use std::cell::{Cell, OnceCell, RefCell, UnsafeCell};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::Peers;
 use super::staging::Staging;
+use crate::buffer::Storage;
 use crate::buffer::pool::{Block, Claimant, Contents};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Wire;
@@ -31,6 +33,8 @@ const INLINE: usize = 352;
 
 /// The place and length of an input, and then of an output. They go beside the stamp.
 pub(super) type LoanWords = [[u64; 2]; 2];
+/// Marks the input's length in the loan of a plain call's copy.
+pub(super) const IS_COPY: u64 = 1 << 63;
 
 #[repr(C, align(128))]
 struct Slot {
@@ -78,6 +82,8 @@ pub(super) struct Slots {
     /// Whether the next step has a loan.
     is_lending: Cell<bool>,
     staging: RefCell<Staging>,
+    /// A loan that peers read until they publish the step after this one.
+    kept: RefCell<Option<(u32, Arc<Storage>)>>,
 }
 
 impl Slots {
@@ -303,26 +309,35 @@ impl Slots {
         self.slot(owner).tallies[self.parity()].reported.load(Acquire)
     }
 
-    /// Says that we have read all we will of the last step.
+    pub fn keep(&self, lent: Arc<Storage>) {
+        self.kept.replace(Some((self.step.get(), lent)));
+    }
+
+    /// Says that we have read all we will of the last step, which everyone has published.
     #[inline(always)]
     pub fn done_reading(&self, peers: &Peers) {
         if let Some(own) = self.find(peers.members.local_rank) {
             own.tallies[self.parity()].read.store(self.step.get(), Release);
         }
+        self.kept.borrow_mut().take_if(|(step, _)| *step != self.step.get());
     }
 
-    /// Between collectives: returns our staging to the pool if nobody reads it. True if none is left.
+    /// Between collectives: returns what we hold to the pool if nobody reads it. True if none is left.
     pub fn trim(&self, peers: &Peers) -> bool {
-        let mut staging = self.staging.borrow_mut();
+        let (mut staging, mut kept) = (self.staging.borrow_mut(), self.kept.borrow_mut());
         let has_read = |local| {
             self.find(local).is_some_and(|slot| {
                 slot.tallies[self.parity()].read.load(Acquire) == self.step.get()
             })
         };
-        if !staging.is_empty() && (0..peers.members.local.len()).all(has_read) {
-            *staging = Staging::default();
+        if staging.is_empty() && kept.is_none() {
+            return true;
         }
-        staging.is_empty()
+        let is_unread = (0..peers.members.local.len()).all(has_read);
+        if is_unread {
+            (*staging, *kept) = Default::default();
+        }
+        is_unread
     }
 }
 

@@ -5,7 +5,7 @@
 //! Until `DONE` is set, only the holder of the actor's baton touches the result and the owner's
 //! memory. Afterwards only the caller does, unless it abandons the ticket, which gives the result
 //! back to the actor. If the result is an error, peers may still use the memory, so nobody touches
-//! the owner until the ticket is freed.
+//! the owner until the ticket is freed. Invariant O makes the one exception.
 
 use std::any::Any;
 use std::cell::UnsafeCell;

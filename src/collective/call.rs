@@ -1,5 +1,8 @@
 //! A collective call with its types erased.
 
+use std::sync::Arc;
+
+use super::Original;
 use crate::element::ElementType;
 use crate::op::{OperatorCode, Reducer};
 use crate::region::Region;
@@ -36,6 +39,8 @@ pub(crate) struct Call {
     pub input: Region,
     pub output: Region,
     pub counts: Option<Box<Counts>>,
+    /// The slice that the input is a copy of, if [`share_to_read`](super::host::share_to_read) gave one.
+    pub original: Option<Arc<Original>>,
 }
 
 /// Block lengths in elements, by rank, where they are not all equal.
@@ -71,7 +76,7 @@ pub(crate) enum Pairing {
 impl Call {
     #[inline]
     pub fn new(kind: Kind, element: ElementType, input: Region, output: Region) -> Self {
-        Self { kind, root: 0, element, reducer: None, input, output, counts: None }
+        Self { kind, root: 0, element, reducer: None, input, output, counts: None, original: None }
     }
 
     #[inline]
@@ -83,6 +88,11 @@ impl Call {
     #[inline]
     pub fn operator(&self) -> Reducer {
         self.reducer.expect("a reduction has an operator")
+    }
+
+    /// Makes sure that the input holds all of its original.
+    pub fn complete_input(&self) {
+        self.original.iter().for_each(|original| original.copy_rest());
     }
 
     /// Whether operands must be folded in rank order.

@@ -7,10 +7,12 @@ mod hierarchical;
 pub(crate) mod host;
 mod message;
 pub(crate) mod model;
+mod original;
 pub(crate) mod select;
 
 pub use algorithm::Algorithm;
 pub(crate) use call::{Call, Counts, Neighbors, Pairing};
+pub(crate) use original::Original;
 
 use crate::error::Result;
 use crate::link::{Host, Link};

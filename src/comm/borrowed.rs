@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Request;
 use crate::buffer::Buffer;
-use crate::collective::Algorithm;
+use crate::collective::{Algorithm, Original};
 use crate::element::Element;
 use crate::error::Result;
 use crate::region::copy_bytes;
@@ -21,11 +22,17 @@ pub struct Borrowed<'a, T> {
     request: Request<(Buffer<u8>, T)>,
     /// Empty on a rank that gets no result.
     slice: &'a mut [u8],
+    /// The operation's own way to the slice, if it has one.
+    original: Option<Arc<Original>>,
 }
 
 impl<'a, T> Borrowed<'a, T> {
     pub(crate) fn new<E: Element>(request: Request<(Buffer<u8>, T)>, slice: &'a mut [E]) -> Self {
-        Self { request, slice: bytemuck::cast_slice_mut(slice) }
+        Self { request, slice: bytemuck::cast_slice_mut(slice), original: None }
+    }
+
+    pub(crate) fn shared_with(self, original: Arc<Original>) -> Self {
+        Self { original: Some(original), ..self }
     }
 
     /// See [`Request::wait`].
@@ -33,7 +40,9 @@ impl<'a, T> Borrowed<'a, T> {
     /// # Errors
     /// Those of the operation. The slice is then left as it was.
     pub fn wait(self) -> Result<T> {
-        self.request.wait().map(|result| write_back(self.slice, result))
+        let Self { request, slice, original } = self;
+        let result = at_hand(slice, &original, || request.wait());
+        result.map(|result| write_back(slice, &original, result))
     }
 
     /// See [`Request::test`].
@@ -47,8 +56,22 @@ impl<'a, T> Borrowed<'a, T> {
     }
 }
 
-fn write_back<T>(slice: &mut [u8], (bytes, value): (Buffer<u8>, T)) -> T {
-    copy_bytes(slice, &bytes[..slice.len()]);
+#[inline(always)]
+fn at_hand<R>(slice: &mut [u8], original: &Option<Arc<Original>>, wait: impl FnOnce() -> R) -> R {
+    match original {
+        Some(original) => original.write_during(slice, wait),
+        None => wait(),
+    }
+}
+
+fn write_back<T>(
+    slice: &mut [u8],
+    original: &Option<Arc<Original>>,
+    (copy, value): (Buffer<u8>, T),
+) -> T {
+    if !original.as_ref().is_some_and(|original| original.is_written()) {
+        copy_bytes(slice, &copy[..slice.len()]);
+    }
     value
 }
 
@@ -56,7 +79,9 @@ impl<T> Future for Borrowed<'_, T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.request).poll(cx).map_ok(|result| write_back(self.slice, result))
+        let Self { request, slice, original } = &mut *self;
+        let poll = at_hand(slice, original, || Pin::new(request).poll(cx));
+        poll.map_ok(|result| write_back(slice, original, result))
     }
 }
 

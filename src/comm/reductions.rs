@@ -1,8 +1,11 @@
 //! Reductions whose result is as long as their input.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::{Borrowed, Communicator, Request};
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
-use crate::collective::Call;
+use crate::collective::{Call, Original, host};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, Result};
 use crate::op::{Operator, Reducer};
@@ -39,7 +42,11 @@ impl Communicator {
         data: &'a mut [T],
         op: impl Operator<T>,
     ) -> Borrowed<'a, ()> {
-        self.reduce_copy(Reduction("allreduce", Kind::Allreduce, 0), data, op)
+        let reduction = Reduction("allreduce", Kind::Allreduce, 0);
+        match self.share_to_read::<T, _>(size_of_val(data), &op) {
+            Some(share) => self.reduce_original(reduction, data, share, op),
+            None => self.reduce_copy(reduction, data, op),
+        }
     }
 
     /// As [`allreduce`](Self::allreduce), but lends `data` and hands it back.
@@ -274,6 +281,48 @@ impl Communicator {
         let request = self
             .reduce_in_place(reduction, Buffer::from(&*data), op, |copy| (copy.into_bytes(), ()));
         Borrowed::new(request, if self.gets_result(reduction) { data } else { &mut [] })
+    }
+
+    /// The bytes of a slice that an allreduce is to fold within its call, rather than copy.
+    #[inline]
+    fn share_to_read<T: Element, Op: Operator<T>>(
+        &self,
+        len: usize,
+        _: &Op,
+    ) -> Option<Range<usize>> {
+        // A user's operator may be slow, and the call must not be.
+        let applies = Op::CODE.is_built_in()
+            && self.forced.is_none()
+            && self.actor.members.hosts.count() == 1;
+        applies
+            .then(|| host::share_to_read(ElementType::of::<T>(), len, self.rank(), self.size()))?
+    }
+
+    #[inline(never)]
+    fn reduce_original<'a, T: Element, Op: Operator<T>>(
+        &self,
+        reduction: Reduction,
+        data: &'a mut [T],
+        share: Range<usize>,
+        op: Op,
+    ) -> Borrowed<'a, ()> {
+        let start = |original: &Arc<Original>, copy| {
+            let describe = |(copy, op): &mut (Buffer<u8>, Op)| {
+                // SAFETY: `start_call` keeps the copy and the operator in place and untouched.
+                let (copy, reducer) = unsafe { (region_of_mut(copy), Reducer::new::<T, Op>(op)) };
+                let call = self.describe::<T>(reduction, copy, copy, reducer)?;
+                Ok(Call { original: Some(original.clone()), ..call })
+            };
+            let request =
+                self.start_call(reduction.0, (copy, op), describe, |(copy, _)| (copy, ()));
+            self.actor.use_up(original);
+            (request, original.clone())
+        };
+        let copy = Buffer::<T>::scratch(data.len()).into_bytes();
+        // SAFETY: the copy goes to one call, with its original.
+        let (request, original) =
+            unsafe { Original::read_during(bytemuck::cast_slice(data), copy, share, start) };
+        Borrowed::new(request, data).shared_with(original)
     }
 
     #[inline(always)]

@@ -1,7 +1,9 @@
 //! Shared memory among the ranks of one collective call that are on one host.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::buffer::Storage;
 use crate::error::Result;
 use crate::region::Region;
 
@@ -10,6 +12,8 @@ use crate::region::Region;
 pub(crate) struct Loan {
     pub input: Region,
     pub output: Region,
+    /// Whether both are a plain call's copy of its slice, which may still lack the lender's share.
+    pub is_copy: bool,
 }
 
 /// One rank's view of the ranks on its host, which are numbered from 0 in rank order.
@@ -43,6 +47,9 @@ pub(crate) trait Host {
     /// What `peer` lent in the last step, unless some of it is in private memory. All ranks get
     /// the same answer, the lender too.
     fn borrow(&self, peer: usize) -> Result<Option<Loan>>;
+
+    /// Keeps `lent` readable for as long as this rank's last slot is.
+    fn keep(&self, lent: Arc<Storage>);
 
     /// Claims the next tile of `owner`'s share of the last step's work. Tiles count from 0, and
     /// each goes to one rank.

@@ -94,6 +94,12 @@ operator_codes! {
     14 ORDERED_CLOSURE "a closure", 15 COMMUTATIVE_CLOSURE "a commutative closure",
 }
 
+impl OperatorCode {
+    pub(crate) fn is_built_in(self) -> bool {
+        !matches!(self, Self::ORDERED_CLOSURE | Self::COMMUTATIVE_CLOSURE)
+    }
+}
+
 /// Marks a closure whose operands may be swapped, which allows faster algorithms between hosts.
 ///
 /// ```

@@ -2,10 +2,12 @@
 
 use std::cell::RefMut;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::memory::wipe;
 use super::network::mismatch;
 use super::rank::{Memory, Rank, Wait};
+use crate::buffer::Storage;
 use crate::error::Result;
 use crate::link::{Host, Loan};
 use crate::region::Region;
@@ -151,6 +153,9 @@ impl Host for Rank<'_> {
     fn borrow(&self, peer: usize) -> Result<Option<Loan>> {
         Ok(self.notice(peer).loan)
     }
+
+    /// Simulated memory lasts as long as the job.
+    fn keep(&self, _: Arc<Storage>) {}
 
     fn claim(&self, owner: usize, tiles: usize) -> Option<usize> {
         let mut notice = self.notice(owner);

@@ -1,6 +1,7 @@
 //! Barrier, broadcast and the reductions, on every transport and kind of memory.
 
 mod communicators;
+mod slices;
 mod world;
 
 use std::ops::{DerefMut, Range};

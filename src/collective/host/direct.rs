@@ -14,7 +14,7 @@ use crate::region::Owner;
 use crate::wire::Kind;
 
 /// Long enough to hide the two atomic operations that a tile costs.
-const TILE_BYTES: usize = 32 << 10;
+pub(super) const TILE_BYTES: usize = 32 << 10;
 
 pub(super) fn applies(kind: Kind) -> bool {
     !matches!(kind, Kind::Scan | Kind::Exscan)
@@ -26,6 +26,7 @@ pub(super) fn lend(host: &impl Host, plan: &Plan<'_>) -> Result<bool> {
     host.lend(Loan {
         input: plan.call.input.slice(0..input),
         output: plan.call.output.slice(0..output),
+        is_copy: plan.call.original.is_some(),
     })
 }
 
@@ -71,9 +72,7 @@ pub(super) async fn run(host: &impl Host, plan: &Plan<'_>, loans: &[Loan]) -> Re
 /// The bytes of a block that `owner` is the first to see to.
 fn share(plan: &Plan<'_>, owner: usize) -> Range<usize> {
     match plan.call.kind {
-        Kind::Allreduce | Kind::Reduce | Kind::Bcast => {
-            piece(&(0..plan.longest), plan.even_share(), owner)
-        }
+        Kind::Allreduce | Kind::Reduce | Kind::Bcast => plan.share(owner),
         _ => 0..plan.block_for(owner).len(),
     }
 }

@@ -5,15 +5,19 @@
 
 mod direct;
 mod flat;
+mod plain;
 mod plan;
 mod staged;
+
+use std::ops::Range;
 
 use plan::Plan;
 use staged::Start;
 
 use super::{Algorithm, Call};
+use crate::element::ElementType;
 use crate::error::Result;
-use crate::link::Host;
+use crate::link::{Host, Loan};
 use crate::region::Region;
 use crate::wire::Kind;
 
@@ -25,6 +29,20 @@ const FLAT_PUBLISHED: usize = 8 << 10;
 const FLAT_READ: usize = 64 << 10;
 /// Forcing flat does not make slots larger than this.
 const FLAT_FORCED: usize = 4 << 20;
+
+/// Shorter shares gain less by staying in their slices than it costs to arrange.
+const PLAIN_SHARE: usize = 64 << 10;
+
+/// The bytes of a plain allreduce that [`run`] would like to read from the slice itself, if any.
+pub(crate) fn share_to_read(
+    element: ElementType,
+    len: usize,
+    rank: usize,
+    size: usize,
+) -> Option<Range<usize>> {
+    let share = plan::even_share(element, len, size);
+    (size > 1 && share >= PLAIN_SHARE).then(|| plan::piece(&(0..len), share, rank))
+}
 
 #[inline]
 pub(crate) fn handles(call: &Call) -> bool {
@@ -113,8 +131,23 @@ async fn carry_out_long(
         if !direct::lend(host, plan)? {
             start = Start::Early;
         } else if let Some(loans) = direct::borrow(host, plan).await? {
-            return direct::run(host, plan, &loans).await.map(|()| Algorithm::Direct);
+            return work_on_loans(host, plan, &loans).await.map(|()| Algorithm::Direct);
         }
     }
+    plan.call.complete_input();
     staged::run(host, plan, start).await.map(|()| Algorithm::Staged)
+}
+
+async fn work_on_loans(host: &impl Host, plan: &Plan<'_>, loans: &[Loan]) -> Result<()> {
+    let copies = loans.iter().filter(|loan| loan.is_copy).count();
+    if let Some(original) = plan.call.original.as_ref().filter(|_| copies == loans.len()) {
+        return plain::run(host, plan, loans, original).await;
+    }
+    if copies > 0 {
+        // Any rank may take any tile, so none begins until all the copies are whole.
+        plan.call.complete_input();
+        direct::lend(host, plan)?;
+        host.step().await?;
+    }
+    direct::run(host, plan, loans).await
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::collective::Call;
+use crate::element::ElementType;
 use crate::region::Region;
 use crate::wire::Kind;
 
@@ -106,17 +107,28 @@ impl<'a> Plan<'a> {
         self.call.operator().fold(sources, targets, self.is_final.then_some(sources.len()));
     }
 
-    /// The least length from `bytes` up that cuts no element, and if possible no cache line.
     pub fn whole_elements(&self, bytes: usize) -> usize {
-        let element = self.call.element.size;
-        let unit = if element.is_power_of_two() { element.max(64) } else { element };
-        bytes.max(1).next_multiple_of(unit)
+        whole_elements(self.call.element, bytes)
     }
 
-    /// The length of the pieces when a block is cut into one for each rank.
     pub fn even_share(&self) -> usize {
-        self.whole_elements(self.longest.div_ceil(self.size))
+        even_share(self.call.element, self.longest, self.size)
     }
+
+    /// `owner`'s piece of a block that is cut into one for each rank.
+    pub fn share(&self, owner: usize) -> Range<usize> {
+        piece(&(0..self.longest), self.even_share(), owner)
+    }
+}
+
+/// The least length from `bytes` up that cuts no element, and if possible no cache line.
+fn whole_elements(ElementType { size, .. }: ElementType, bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of(if size.is_power_of_two() { size.max(64) } else { size })
+}
+
+/// The length of the pieces when a block of `len` bytes is cut into one for each of `ranks`.
+pub(super) fn even_share(element: ElementType, len: usize, ranks: usize) -> usize {
+    whole_elements(element, len.div_ceil(ranks))
 }
 
 /// Piece number `index` of `whole`, cut every `len` bytes. It is empty past the end.
