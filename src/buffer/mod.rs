@@ -66,7 +66,8 @@ impl<T: Element> Buffer<T> {
 
     /// The same for a length that the program chose, so that it panics as a `Vec` would.
     pub(crate) fn scratch(len: usize) -> Self {
-        Self::for_overwrite(len).unwrap_or_else(|error| panic!("{error}"))
+        Self::allocate(len, align_of::<T>(), Contents::Dense)
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     pub(crate) fn into_bytes(self) -> Buffer<u8> {

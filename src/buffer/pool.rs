@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
-use crate::sys::memory::{self, Mapping};
+use crate::sys::memory::{self, HUGE_PAGE, Mapping};
 
 /// Every rank on a host maps every other's segment: 1,024 of these fill half of the address space.
 const CAPACITY: usize = 64 << 30;
@@ -34,6 +34,8 @@ pub(crate) enum Contents {
     Zeros,
     /// Initialised, but with whatever was there.
     Any,
+    /// The same, and about to be written from end to end, so it may as well have its pages now.
+    Dense,
 }
 
 pub(crate) struct Pool {
@@ -112,15 +114,29 @@ impl Pool {
             }
             return Ok(block);
         }
-        if let Some(offset) = free.zeroed[class].pop() {
-            return Ok(Block { pool: self, offset, size });
+        let offset = free.untouched(size, by).ok_or_else(exhausted)?;
+        drop(free);
+        let block = Block { pool: self, offset, size };
+        if contents == Contents::Dense {
+            memory::populate_with_huge_pages(block.region().slice(0..len));
         }
-        let offset = free.frontier.next_multiple_of(size.min(DISCARDABLE));
-        if offset + size > if by == Claimant::User { CAPACITY / 8 * 7 } else { CAPACITY } {
-            return Err(exhausted());
+        Ok(block)
+    }
+}
+
+impl FreeSpace {
+    /// The offset of a block of `size` bytes that has no pages.
+    fn untouched(&mut self, size: usize, by: Claimant) -> Option<usize> {
+        if let Some(offset) = self.zeroed[size.ilog2() as usize].pop() {
+            return Some(offset);
         }
-        free.frontier = offset + size;
-        Ok(Block { pool: self, offset, size })
+        let alignment = if size >= HUGE_PAGE { HUGE_PAGE } else { size.min(DISCARDABLE) };
+        let offset = self.frontier.next_multiple_of(alignment);
+        let end = if by == Claimant::User { CAPACITY / 8 * 7 } else { CAPACITY };
+        (offset + size <= end).then(|| {
+            self.frontier = offset + size;
+            offset
+        })
     }
 }
 

@@ -10,10 +10,16 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::region::Region;
 
-/// Unused addresses after each mapping. Ranks keep like data at like offsets, and an AMD core's first
-/// cache cannot hold two lines whose addresses differ only from bit 28 up: without this gap, a fold
-/// over two ranks' buffers runs at half its speed.
-const GAP: usize = 2 << 20;
+/// The size of a huge page, where ordinary ones have 4 KiB.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+/// Spare addresses with each mapping, which let it start on a huge page. They also stagger the
+/// mappings. Ranks keep like data at like offsets, and an AMD core's first cache cannot hold two lines
+/// whose addresses differ only from bit 28 up, so a fold over two ranks' buffers would run at half speed.
+const GAP: usize = HUGE_PAGE;
+
+/// `MADV_COLLAPSE`, from Linux 6.1 on.
+const COLLAPSE: libc::c_int = 25;
 
 /// Makes a sparse, nameless file that can never shrink under those who map it.
 pub(crate) fn create_segment(len: usize) -> io::Result<OwnedFd> {
@@ -29,7 +35,11 @@ pub(crate) fn is_same_file(a: impl AsFd, b: impl AsFd) -> io::Result<bool> {
 }
 
 /// All of a segment, mapped.
-pub(crate) struct Mapping(Region);
+pub(crate) struct Mapping {
+    whole: Region,
+    /// The same with its gap.
+    reserved: Region,
+}
 
 impl Mapping {
     pub fn new(segment: impl AsFd) -> io::Result<Self> {
@@ -39,11 +49,16 @@ impl Mapping {
         let len = fs::fstat(&segment)?.st_size as usize;
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
-        // SAFETY: a new mapping disturbs no memory, the seal keeps all but the gap backed, and the
-        // advice changes no contents.
+        let (nowhere, unbacked) = (ptr::null_mut(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the segment replaces only addresses that were just reserved for it, the seal keeps
+        // it backed, and the advice changes no contents. The gap is never touched.
         unsafe {
-            let start = mm::mmap(ptr::null_mut(), len + GAP, access, flags, segment, 0)?;
-            let mapping = Self(Region::new(ptr::slice_from_raw_parts(start.cast::<u8>(), len)));
+            let first = mm::mmap_anonymous(nowhere, len + GAP, ProtFlags::empty(), unbacked)?;
+            let start = first.map_addr(|first| first.next_multiple_of(HUGE_PAGE));
+            let region =
+                |start, len| Region::new(ptr::slice_from_raw_parts(start as *const u8, len));
+            let mapping = Self { whole: region(start, len), reserved: region(first, len + GAP) };
+            mm::mmap(start, len, access, flags | MapFlags::FIXED, segment, 0)?;
             // A core dump would fill in every hole, and a forked child would share our buffers.
             mm::madvise(start, len, Advice::LinuxDontDump)?;
             mm::madvise(start, len, Advice::LinuxDontFork)?;
@@ -54,7 +69,7 @@ impl Mapping {
     /// Regions cut from this must not outlive the mapping.
     #[inline]
     pub fn whole(&self) -> Region {
-        self.0
+        self.whole
     }
 
     /// Returns whole pages to the system. They read as zeros afterwards, if this succeeds.
@@ -62,7 +77,7 @@ impl Mapping {
     /// # Safety
     /// Nothing refers to those bytes.
     pub unsafe fn discard(&self, pages: Range<usize>) -> io::Result<()> {
-        let pages = self.0.slice(pages);
+        let pages = self.whole.slice(pages);
         // SAFETY: inside the mapping, and unused by the caller's promise.
         Ok(unsafe { mm::madvise(pages.as_ptr().cast(), pages.len(), Advice::LinuxRemove) }?)
     }
@@ -71,7 +86,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the whole of a mapping that `new` made, and no region outlives it.
-        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len() + GAP) };
+        let _ = unsafe { mm::munmap(self.reserved.as_ptr().cast(), self.reserved.len()) };
     }
 }
 
@@ -79,6 +94,20 @@ impl Drop for Mapping {
 pub(crate) fn populate(pages: Region) {
     // SAFETY: the pages are mapped (invariant R), and the advice changes no contents.
     let _ = unsafe { mm::madvise(pages.as_ptr().cast(), pages.len(), Advice::LinuxPopulateWrite) };
+}
+
+/// A hint to back `memory`, which starts on a huge page, with as many of those as fit in it. That is
+/// several times faster than to fault it in, and speeds long copies by up to a tenth.
+pub(crate) fn populate_with_huge_pages(memory: Region) {
+    for start in (0..memory.len() / HUGE_PAGE).map(|page| page * HUGE_PAGE) {
+        // Linux collapses only a range that has some memory already.
+        populate(memory.slice(start..start + 1));
+        let page = memory.slice(start..start + HUGE_PAGE);
+        // SAFETY: the page is mapped (invariant R), and the advice changes no contents.
+        if unsafe { libc::madvise(page.as_ptr().cast(), page.len(), COLLAPSE) } != 0 {
+            break;
+        }
+    }
 }
 
 /// Fills `into` from `address` in the private memory of process `pid`.
