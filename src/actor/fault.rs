@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Allowance;
 use super::Peers;
 use super::command::Departure;
 use super::state::State;
@@ -204,7 +205,21 @@ impl State {
             // Whatever it did before it died still counts. After that, no collective can succeed,
             // and one that waits for a busy rank should not find that out late.
             self.advance();
+            self.exhaust_collectives();
             self.raise(core.ledger.finished(), why);
         }
+    }
+
+    /// Does all that the collectives can do without another rank, however much that is.
+    fn exhaust_collectives(&mut self) {
+        let had_more = self.peers().wants_more.get();
+        while self.peers().wants_more.get() && !self.collectives.is_idle() {
+            self.peers().begin_turn(Allowance::Full);
+            if let Err(why) = self.collectives.advance(&self.core) {
+                self.fail_collectives(why);
+            }
+        }
+        self.peers().wants_more.set(had_more);
+        self.peers().moved.set(true);
     }
 }

@@ -35,6 +35,7 @@ mod unobserved;
 pub(crate) mod waiter;
 mod watch;
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
@@ -61,6 +62,14 @@ pub(crate) use ticket::{Outcome, Stub, Ticket};
 
 use crate::protocol::ReceiveId;
 use crate::wire::{Body, Context};
+
+thread_local!(static RUNS_USERS_CODE: Cell<bool> = const { Cell::new(false) });
+
+/// Whether a turn has called the waker or destructor that is running. This thread may then hold
+/// the inflow or be a progress thread, so it must not wait for either.
+pub(crate) fn is_within_a_turn() -> bool {
+    RUNS_USERS_CODE.get()
+}
 
 pub(crate) struct Actor {
     state: Baton<State>,
@@ -277,12 +286,14 @@ impl Actor {
             self.endpoint.flush();
         }
         while let Some(ticket) = finished.pop() {
+            let was = RUNS_USERS_CODE.replace(true);
             // A user's code that panics has been reported, and must not stop this thread.
             if let Some(watch) = ticket.watch() {
                 _ = catch_unwind(AssertUnwindSafe(|| watch.close_span()));
             }
             turn.woke_caller |=
                 catch_unwind(AssertUnwindSafe(move || ticket.wake())).unwrap_or(false);
+            RUNS_USERS_CODE.set(was);
         }
         if turn.wants_more {
             self.endpoint.progress.rouse();

@@ -330,10 +330,7 @@ impl<'a> Driver<'a> {
                     state.check_for_stall();
                     overdue = state.newly_overdue();
                 }
-                let is_idle = state.is_idle()
-                    && (state.fault.is_some()
-                        || state.is_closed
-                        || state.core.slots.trim(state.peers()));
+                let is_idle = state.trim() && state.is_idle();
                 if is_idle || actor.progress_thread() != self.index {
                     worker.listed.lock().unwrap().swap_remove(at);
                     worker.count.fetch_sub(1, SeqCst);

@@ -227,6 +227,14 @@ impl State {
         }
     }
 
+    /// Frees what past collectives hold, if it can. False if another look may free more.
+    pub fn trim(&self) -> bool {
+        // After a fault or closing, the memory stays until the actor retires.
+        self.fault.is_some()
+            || self.is_closed
+            || self.collectives.is_idle() && self.core.slots.trim(self.peers())
+    }
+
     /// Whether no operation is unfinished.
     pub fn is_idle(&self) -> bool {
         self.collectives.is_idle()

@@ -14,6 +14,9 @@ use crate::region::copy_bytes;
 
 /// A [`Request`] that holds a slice, and writes the result to it when it is awaited.
 ///
+/// The one poll that ends it writes the whole slice. For a long slice that holds up the task's
+/// thread, and may hold up the communicator's other operations. The `i` calls never do.
+///
 /// # Dropping
 ///
 /// The operation works on a copy, so it runs to its end and the slice stays as it was.
@@ -64,12 +67,16 @@ fn at_hand<R>(slice: &mut [u8], original: &Option<Arc<Original>>, wait: impl FnO
     }
 }
 
+fn is_written(original: &Option<Arc<Original>>) -> bool {
+    original.as_ref().is_some_and(|original| original.is_written())
+}
+
 fn write_back<T>(
     slice: &mut [u8],
     original: &Option<Arc<Original>>,
     (copy, value): (Buffer<u8>, T),
 ) -> T {
-    if !original.as_ref().is_some_and(|original| original.is_written()) {
+    if !is_written(original) {
         copy_bytes(slice, &copy[..slice.len()]);
     }
     value
@@ -80,7 +87,12 @@ impl<T> Future for Borrowed<'_, T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let Self { request, slice, original } = &mut *self;
-        let poll = at_hand(slice, original, || Pin::new(request).poll(cx));
+        let poll = at_hand(slice, original, || Pin::new(&mut *request).poll(cx));
+        // A waker that ran other work within that poll may have ended the operation.
+        let poll = match poll {
+            Poll::Pending if is_written(original) => Poll::Ready(request.take()),
+            poll => poll,
+        };
         poll.map_ok(|result| write_back(slice, original, result))
     }
 }

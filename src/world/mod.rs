@@ -6,14 +6,16 @@ mod join;
 mod local;
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
 pub use builder::{Builder, init};
 pub use local::{BoxError, local};
 
-use crate::actor::{Actor, Closure, Endpoint, Stage};
+use crate::actor::{self, Actor, Closure, Endpoint, Stage};
 use crate::comm::{Communicator, Request};
 use crate::launch::tether;
 
@@ -93,6 +95,14 @@ impl Drop for World {
     fn drop(&mut self) {
         if self.remains.is_none() {
             return;
+        }
+        if actor::is_within_a_turn() {
+            let (comm, farewell) = (self.comm.clone(), self.farewell.clone());
+            let world =
+                ManuallyDrop::new(Self { comm, farewell, remains: self.remains.take(), ..*self });
+            let leave = move || drop(ManuallyDrop::into_inner(world));
+            // Without a thread to leave on, the rank stays in its job until the process ends.
+            return drop(thread::Builder::new().name("unisono-leave".into()).spawn(leave));
         }
         if self.is_whole_process {
             tether::leave();

@@ -1,15 +1,17 @@
 //! Long plain allreduces, which work on the caller's slice for as long as the caller is there.
 
 use std::pin::Pin;
+use std::sync::{Mutex, mpsc};
 use std::task::{Context, Waker};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use unisono::op::{Average, Sum};
 use unisono::{Buffer, ErrorKind};
 
-use crate::failures::{kill, mortal};
+use crate::failures::{die, kill, mortal};
 use crate::job::{Job, Wiring, assert_fails};
+use crate::promises::Board;
 
 /// A share of 64 KiB and a ragged tile more, for each of `ranks`.
 fn long(ranks: usize) -> usize {
@@ -119,5 +121,43 @@ fn a_sum_that_fails_leaves_the_slice_as_it_was() {
         assert_fails(world.allreduce(&mut data, Sum).await, ErrorKind::PeerFailed, &[]);
         assert!(data == values(world.rank(), 0, len));
         Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_dies_with_its_result_has_done_its_part() {
+    Board::run(mortal(2, Wiring::Shm), async |world, board| {
+        let (other, len) = (world.dup().await?, 2 << 20);
+        let mut data = values(world.rank(), 0, len);
+        other.barrier().await?;
+        if world.rank() == 0 {
+            board.wait_for("started");
+            other.iallreduce(0u8, |left: u8, _: u8| left).await?;
+            world.allreduce(&mut data, Sum).await?;
+            board.post("done");
+            die();
+        }
+        // With its progress thread held up, this rank gathers only as fast as it tests.
+        let (release, released) = mpsc::channel::<()>();
+        let (released, holding) = (Mutex::new(released), board.path().join("holding"));
+        let hold = other.iallreduce(0u8, move |left: u8, _: u8| {
+            fs::write(&holding, "").unwrap();
+            released.lock().unwrap().recv().unwrap_err();
+            left
+        });
+        board.post("started");
+        board.wait_for("holding");
+        let mut sum = world.allreduce(&mut data, Sum);
+        while !board.has("done") {
+            sum.test();
+            thread::sleep(Duration::from_millis(50));
+        }
+        // Time for the death to show, and then for the progress thread to hear of it first.
+        thread::sleep(Duration::from_millis(200));
+        drop(release);
+        thread::sleep(Duration::from_millis(200));
+        sum.await?;
+        assert!(data == sums(2, 0, len));
+        Ok(hold.await.map(drop)?)
     });
 }

@@ -1,11 +1,13 @@
 //! Promise 3: dropping or forgetting any future is sound, and loses nothing.
 
 use std::mem::forget;
+use std::sync::mpsc;
 
 use unisono::op::Sum;
-use unisono::{Any, Buffer};
+use unisono::{Any, Buffer, ErrorKind};
 
-use super::{end, in_every_setting};
+use super::{Board, end, in_every_setting};
+use crate::job::{Job, Wiring, assert_fails};
 
 const LENGTHS: [usize; 3] = [3, 1000, 50_000];
 
@@ -111,4 +113,31 @@ fn dropped_receives_neither_lose_nor_double_a_message() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_world_may_be_dropped_along_with_the_operator_that_holds_it() {
+    for wiring in Wiring::ALL {
+        let board = Board::open();
+        let finished = board.share_with(Job::new(2).wiring(wiring)).try_run(async |world| {
+            if world.rank() == 0 {
+                let (comm, (is_held, is_dropped)) = (world.clone(), mpsc::channel::<()>());
+                let held = (world, is_held);
+                drop(comm.iallreduce(1usize, move |a: usize, b: usize| {
+                    let held = &held;
+                    (a + b) % (held.0.size() + 1)
+                }));
+                board.post("dropped");
+                is_dropped.recv().unwrap_err();
+                board.wait_for("has left");
+            } else {
+                board.wait_for("dropped");
+                assert_eq!(world.iallreduce(1usize, |a: usize, b: usize| (a + b) % 3).await?, 2);
+                assert_fails(world.recv::<u8>(0, 0).await, ErrorKind::PeerLeft, &[]);
+                board.post("has left");
+            }
+            Ok(())
+        });
+        assert!(finished.status.success() && !finished.stderr.contains("panic"), "{finished:?}");
+    }
 }
