@@ -16,6 +16,7 @@ mod logbook;
 mod mail;
 mod members;
 mod overdue;
+pub(crate) mod patience;
 mod peers;
 mod pending;
 mod progress;

@@ -10,9 +10,9 @@ use std::task::Poll;
 
 use super::baton::Held;
 use super::collectives::panicked;
+use super::patience::{self, Awaited};
 use super::session::HostView;
 use super::state::State;
-use super::waiter::{self, Awaited};
 use super::{Actor, Allowance, Attention, Command, Peers, Turn};
 use crate::collective::host::FlatRound;
 use crate::collective::{Call, Original};
@@ -44,7 +44,7 @@ impl Actor {
     /// Sends a user's message whole, if that can be done at once.
     #[inline]
     pub fn try_send(self: &Arc<Self>, send: &protocol::Send) -> bool {
-        waiter::note_send();
+        patience::note_send();
         if self.is_watched() {
             return false;
         }
@@ -73,7 +73,12 @@ impl Actor {
             core.begin_call(signature)?;
             round.publish(&host)?;
             host.publish()?;
-            let Some(stepped) = waiter::linger(Awaited::Collective, || host.poll_step()) else {
+            let look = || host.poll_step();
+            let is_held_up_elsewhere =
+                || core.slots.is_held_up_elsewhere(&core.peers, self.endpoint.shm.show_core());
+            let Some(stepped) = patience::linger(Awaited::Collective, look)
+                .or_else(|| patience::linger_in_crowd(look, is_held_up_elsewhere))
+            else {
                 return Ok(false);
             };
             stepped
@@ -135,7 +140,7 @@ impl Actor {
                 endpoint.progress.attend();
                 let has_come =
                     || if receivers.has_frame(position) { Poll::Ready(()) } else { Poll::Pending };
-                waiter::linger(Awaited::Message, has_come);
+                patience::linger(Awaited::Message, has_come);
                 endpoint.shm.take_if(position, receivers, |Frame { context, body }, payload| {
                     let (Body::Eager(channel) | Body::Offer(channel, _)) = body else {
                         return false;

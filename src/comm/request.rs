@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use super::compound::Compound;
 use crate::actor::waiter::{self, Wait};
-use crate::actor::{Actor, Command, Outcome, Stub, Ticket};
+use crate::actor::{Actor, Command, Outcome, Stub, Ticket, patience};
 use crate::collective::Algorithm;
 use crate::error::{Error, Result};
 use crate::protocol::{Envelope, Recall, Receipt, ReceiveId};
@@ -40,13 +40,13 @@ pub struct Request<T> {
 }
 
 enum State<T> {
-    Ready(Result<T>),
+    /// `None` once the result has been taken.
+    Ready(Option<Result<T>>),
     /// A message that was received within its call.
     Caught(Caught<T>),
     Running(Running<T>),
     /// The mutex is never locked. It makes the request `Sync`.
     Compound(Mutex<Box<dyn Compound<T>>>),
-    Taken,
 }
 
 struct Caught<T> {
@@ -82,13 +82,13 @@ impl<Owner: Send, T, F: FnOnce(Owner, Outcome) -> Result<T> + Send> Finish<T>
 impl<T> Request<T> {
     #[inline]
     pub(crate) fn ready(result: Result<T>) -> Self {
-        Self { state: State::Ready(result), algorithm: None }
+        Self { state: State::Ready(Some(result)), algorithm: None }
     }
 
     /// A collective that ended within its call.
     #[inline]
     pub(crate) fn done(result: T, algorithm: Algorithm) -> Self {
-        Self { state: State::Ready(Ok(result)), algorithm: Some(algorithm) }
+        Self { state: State::Ready(Some(Ok(result))), algorithm: Some(algorithm) }
     }
 
     /// A receive that ended within its call.
@@ -164,6 +164,7 @@ impl<T> Request<T> {
     /// If the request has been awaited to its end already.
     #[inline]
     pub fn wait(mut self) -> Result<T> {
+        patience::note_wait();
         if !self.has_ended() {
             waiter::block(|cx| self.poll_end(cx));
         }
@@ -185,7 +186,7 @@ impl<T> Request<T> {
         match &mut self.state {
             State::Running(running) => waiter::test(&running.actor, &running.ticket),
             State::Compound(compound) => compound.get_mut().unwrap().test(),
-            State::Ready(_) | State::Caught(_) | State::Taken => true,
+            State::Ready(_) | State::Caught(_) => true,
         }
     }
 
@@ -211,16 +212,16 @@ impl<T> Request<T> {
         match &self.state {
             State::Running(running) => running.ticket.is_done(),
             State::Compound(_) => false,
-            State::Ready(_) | State::Caught(_) | State::Taken => true,
+            State::Ready(_) | State::Caught(_) => true,
         }
     }
 
     /// Whether it is known to have ended badly.
     pub(crate) fn has_failed(&self) -> bool {
         match &self.state {
-            State::Ready(result) => result.is_err(),
+            State::Ready(result) => matches!(result, Some(Err(_))),
             State::Running(running) => running.result().is_some_and(Result::is_err),
-            State::Caught(_) | State::Compound(_) | State::Taken => false,
+            State::Caught(_) | State::Compound(_) => false,
         }
     }
 
@@ -233,7 +234,7 @@ impl<T> Request<T> {
                 wait.poll(actor, ticket, cx)
             }
             State::Compound(compound) => compound.get_mut().unwrap().poll_end(cx),
-            State::Ready(_) | State::Caught(_) | State::Taken => Poll::Ready(()),
+            State::Ready(_) | State::Caught(_) => Poll::Ready(()),
         }
     }
 
@@ -253,7 +254,7 @@ impl<T> Request<T> {
     /// The result of an operation that has ended.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Result<T> {
-        match std::mem::replace(&mut self.state, State::Taken) {
+        match std::mem::replace(&mut self.state, State::Ready(None)) {
             State::Running(running) => {
                 assert!(running.ticket.is_done());
                 // SAFETY: it is done and we have not abandoned it, so by T the result is ours, and
@@ -269,10 +270,12 @@ impl<T> Request<T> {
                 };
                 result.map_err(|error| running.observe(error))
             }
-            State::Ready(result) => result,
+            State::Ready(Some(result)) => result,
             State::Caught(caught) => Ok(caught.result),
             State::Compound(compound) => compound.into_inner().unwrap().take(),
-            State::Taken => panic!("a request was awaited again after it had given its result"),
+            State::Ready(None) => {
+                panic!("a request was awaited again after it had given its result")
+            }
         }
     }
 
@@ -318,12 +321,12 @@ impl<T> Future for Request<T> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        if waiter::take_turns(cx).is_pending() {
+        if patience::take_turns(cx).is_pending() {
             return self.give_way();
         }
         // Inlined, this spares a result that was ready at the call two trips through memory.
-        if matches!(self.state, State::Ready(_))
-            && let State::Ready(result) = std::mem::replace(&mut self.state, State::Taken)
+        if let State::Ready(result) = &mut self.state
+            && let Some(result) = result.take()
         {
             return Poll::Ready(result);
         }

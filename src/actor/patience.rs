@@ -1,0 +1,266 @@
+//! What a thread has learnt about waiting: whether to spin, to yield its core, or to do neither.
+//!
+//! Patience belongs to the thread, so requests that are awaited together share one helping of it.
+
+use std::cell::Cell;
+use std::task::{Context, Poll};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Fruitless yields before sleeping: about 300 µs of this thread's own time, a few wake-ups' worth.
+const YIELDS: u32 = 128;
+/// The longest that one poll or call keeps its runtime's thread.
+pub(super) const POLL_LIMIT: Duration = Duration::from_micros(50);
+/// A yield that took this long let another thread run.
+const BUSY_YIELD: Duration = Duration::from_nanos(1500);
+/// A yield that took this long lost a time slice to a thread that computes. A sleeper is better off.
+const SLOW_YIELD: Duration = Duration::from_millis(2);
+/// Such a thread makes one of every few yields slow. Any rarer, and a hypervisor took the core.
+const SLOW_YIELDS_APART: u32 = 8;
+/// Operations that end without suspending, before one suspends anyway to let other tasks run.
+const STREAK: u32 = 256;
+/// Looks that a call may spend waiting for its peer before it returns: a microsecond or two.
+const LINGER: u32 = 96;
+
+/// What a call can linger for.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Collective,
+    Message,
+}
+
+pub(super) struct Patience {
+    /// By [`Awaited`]: whether lingering paid last time, or would have.
+    lingers: [Cell<bool>; 2],
+    /// What the last call gave up lingering for, unless a send or a wait has come since.
+    pub gave_up_on: Cell<Option<Awaited>>,
+    /// Whether yielding within a call paid last time, or would have.
+    yields_in_calls: Cell<bool>,
+    /// When the last call could have begun to yield, if it was started alone.
+    held_back_at: Cell<Option<Instant>>,
+    /// Whether a call has found the core crowded since the thread last awaited anything.
+    has_unawaited: Cell<bool>,
+    yields: Cell<u32>,
+    /// Whether other threads want this core, in which case spinning only delays them.
+    pub is_crowded: Cell<bool>,
+    since_slow_yield: Cell<u32>,
+    no_yields_until: Cell<Option<Instant>>,
+    streak: Cell<u32>,
+    /// The next listed actor to help.
+    pub cursor: Cell<usize>,
+}
+
+thread_local! {
+    pub(super) static PATIENCE: Patience = const {
+        Patience {
+            lingers: [const { Cell::new(false) }; 2],
+            gave_up_on: Cell::new(None),
+            yields_in_calls: Cell::new(false),
+            held_back_at: Cell::new(None),
+            has_unawaited: Cell::new(false),
+            yields: Cell::new(0),
+            is_crowded: Cell::new(false),
+            since_slow_yield: Cell::new(u32::MAX),
+            no_yields_until: Cell::new(None),
+            streak: Cell::new(0),
+            cursor: Cell::new(0),
+        }
+    };
+}
+
+/// Pending now and then, so that a task whose operations all end at once cannot hog its thread.
+#[inline(always)]
+pub(crate) fn take_turns(cx: &mut Context<'_>) -> Poll<()> {
+    note_wait();
+    PATIENCE.with(|patience| {
+        if patience.streak.replace(patience.streak.get() + 1) < STREAK {
+            return Poll::Ready(());
+        }
+        patience.suspend(cx)
+    })
+}
+
+/// Notes that the thread wants an operation's result.
+#[inline(always)]
+pub(crate) fn note_wait() {
+    PATIENCE.with(|patience| patience.has_unawaited.set(false));
+}
+
+/// Notes that a send has started, which a receive that lingered before it would have held up.
+#[inline(always)]
+pub(super) fn note_send() {
+    PATIENCE.with(|patience| patience.gave_up_on.set(None));
+}
+
+/// Looks for a peer's part once, or for a moment if the caller would probably only wait for it.
+#[inline(always)]
+pub(super) fn linger<T>(awaited: Awaited, mut look: impl FnMut() -> Poll<T>) -> Option<T> {
+    let mut patience = None;
+    loop {
+        if let Poll::Ready(found) = look() {
+            return Some(found);
+        }
+        let looks = patience.get_or_insert_with(|| {
+            if PATIENCE.with(|patience| patience.lingers[awaited as usize].get()) {
+                LINGER
+            } else {
+                0
+            }
+        });
+        if *looks == 0 {
+            PATIENCE.with(|patience| {
+                patience.lingers[awaited as usize].set(false);
+                patience.gave_up_on.set(Some(awaited));
+            });
+            return None;
+        }
+        *looks -= 1;
+        std::hint::spin_loop();
+    }
+}
+
+/// What follows [`linger`] on a crowded core, where the peers cannot come until this thread yields.
+/// To do that within the call spares it a ticket and a turn, whose code is cold after every switch.
+#[inline(never)]
+pub(super) fn linger_in_crowd<T>(
+    mut look: impl FnMut() -> Poll<T>,
+    is_held_up_elsewhere: impl Fn() -> bool,
+) -> Option<T> {
+    PATIENCE.with(|patience| {
+        let began = patience.is_crowded.get().then(Instant::now)?;
+        // Calls that are started together are best awaited together, in one round of yields.
+        let is_alone = !patience.has_unawaited.replace(true);
+        if !(patience.yields_in_calls.take() && is_alone) {
+            patience.held_back_at.set(is_alone.then_some(began));
+            return None;
+        }
+        let mut now = began;
+        let found = 'found: loop {
+            if is_held_up_elsewhere() {
+                for _ in 0..LINGER {
+                    std::hint::spin_loop();
+                    if let Poll::Ready(found) = look() {
+                        break 'found found;
+                    }
+                }
+                now = Instant::now();
+            }
+            if now - began > POLL_LIMIT || patience.shuns_yields(now) {
+                return None;
+            }
+            now = patience.timed_yield(now);
+            if let Poll::Ready(found) = look() {
+                break found;
+            }
+        };
+        patience.yields_in_calls.set(now - began <= POLL_LIMIT);
+        patience.gave_up_on.set(None);
+        patience.charge(now - began);
+        Some(found)
+    })
+}
+
+impl Patience {
+    pub fn suspend(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.streak.set(0);
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Notes that the task has given up its thread until it is woken.
+    pub fn note_sleep(&self) {
+        self.streak.set(0);
+    }
+
+    /// Notes that a wait ended on its first spin, straight after a call gave up on `awaited`.
+    #[inline(always)]
+    pub fn regret(&self, awaited: Awaited) {
+        self.lingers[awaited as usize].set(true);
+    }
+
+    /// Notes the end of a wait that was long enough to read the clock.
+    pub fn end_wait(&self, began: Instant) {
+        let now = Instant::now();
+        if self.held_back_at.take().is_some_and(|at| now - at < POLL_LIMIT) {
+            self.yields_in_calls.set(true);
+        }
+        self.charge(now - began);
+    }
+
+    /// Counts a wait as one operation per microsecond.
+    fn charge(&self, took: Duration) {
+        self.streak.set(self.streak.get().saturating_add(took.as_micros() as u32).min(STREAK));
+    }
+
+    #[inline(always)]
+    pub fn has_yields(&self) -> bool {
+        self.yields.get() < YIELDS
+    }
+
+    #[inline(always)]
+    pub fn restore_yields(&self) {
+        self.yields.set(0);
+    }
+
+    /// Uses up `cost` of the thread's yields. False if it should sleep instead.
+    pub fn yield_core(&self, now: Instant, cost: u32) -> bool {
+        if self.shuns_yields(now) {
+            self.is_crowded.set(false);
+            self.yields.set(self.yields.get() + YIELDS / 8);
+            return self.has_yields();
+        }
+        self.timed_yield(now);
+        self.yields.set(self.yields.get() + cost);
+        true
+    }
+
+    #[inline]
+    fn shuns_yields(&self, now: Instant) -> bool {
+        self.no_yields_until.get().is_some_and(|until| now < until)
+    }
+
+    /// Yields, learns from how long that took, and tells the time.
+    #[inline]
+    fn timed_yield(&self, before: Instant) -> Instant {
+        thread::yield_now();
+        let after = Instant::now();
+        let took = after - before;
+        self.is_crowded.set(took > BUSY_YIELD);
+        let quick = self.since_slow_yield.get();
+        self.since_slow_yield.set(if took > SLOW_YIELD { 0 } else { quick.saturating_add(1) });
+        if took > SLOW_YIELD && quick < SLOW_YIELDS_APART {
+            self.no_yields_until.set(Some(before + 4 * took));
+        }
+        after
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Starts a call, for peers that never come, on a thread that has learnt to yield in calls.
+    fn looks_in_vain() -> u32 {
+        PATIENCE.with(|patience| {
+            patience.is_crowded.set(true);
+            patience.yields_in_calls.set(true);
+        });
+        let mut looks = 0;
+        let look = || {
+            looks += 1;
+            Poll::<()>::Pending
+        };
+        assert!(linger_in_crowd(look, || false).is_none());
+        assert!(!PATIENCE.with(|patience| patience.yields_in_calls.get()));
+        looks
+    }
+
+    #[test]
+    fn only_a_call_that_is_started_alone_yields_and_it_gives_up() {
+        assert!(looks_in_vain() > 0);
+        assert_eq!(looks_in_vain(), 0);
+        note_wait();
+        PATIENCE.with(|patience| patience.no_yields_until.set(None));
+        assert!(looks_in_vain() > 0);
+    }
+}
