@@ -14,7 +14,18 @@ use crate::region::Owner;
 use crate::wire::Kind;
 
 /// Long enough to hide the two atomic operations that a tile costs.
-pub(super) const TILE_BYTES: usize = 32 << 10;
+const SHORTEST_TILE: usize = 32 << 10;
+/// Longer tiles keep the prefetchers busy, which gains up to a tenth,
+const LONGEST_TILE: usize = 128 << 10;
+/// while one from every rank fits a second-level cache,
+const ALL_TILES: usize = 512 << 10;
+/// and a block has enough of them for ranks to even out their work.
+const FEWEST_TILES: usize = 8;
+
+pub(super) fn tile_len(plan: &Plan<'_>) -> usize {
+    let len = (ALL_TILES / plan.size).min(plan.longest / FEWEST_TILES);
+    plan.whole_elements(len.clamp(SHORTEST_TILE, LONGEST_TILE))
+}
 
 pub(super) fn applies(kind: Kind) -> bool {
     !matches!(kind, Kind::Scan | Kind::Exscan)
@@ -50,7 +61,7 @@ pub(super) async fn borrow(host: &impl Host, plan: &Plan<'_>) -> Result<Option<L
 pub(super) type Loans = smallvec::SmallVec<[Loan; 4]>;
 
 pub(super) async fn run(host: &impl Host, plan: &Plan<'_>, loans: &[Loan]) -> Result<()> {
-    let tile_len = plan.whole_elements(TILE_BYTES);
+    let tile_len = tile_len(plan);
     let tiles_of = |owner| share(plan, owner).len().div_ceil(tile_len);
     let owners = || (plan.rank..plan.size).chain(0..plan.rank);
     for owner in owners() {

@@ -6,9 +6,8 @@
 
 use std::ops::Range;
 
-use super::Regions;
-use super::direct::TILE_BYTES;
 use super::plan::{Plan, piece};
+use super::{Regions, direct};
 use crate::collective::Original;
 use crate::error::Result;
 use crate::link::{Host, Loan};
@@ -21,7 +20,7 @@ pub(super) async fn run(
     original: &Original,
 ) -> Result<()> {
     let &Plan { call, rank, size, longest, .. } = plan;
-    let tile_len = plan.whole_elements(TILE_BYTES);
+    let tile_len = direct::tile_len(plan);
     let tiles = |owner| {
         let share = plan.share(owner);
         (0..share.len().div_ceil(tile_len)).map(move |tile| piece(&share, tile_len, tile))
