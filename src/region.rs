@@ -85,15 +85,18 @@ impl Region {
         }
     }
 
-    /// As [`copy_from`](Self::copy_from), for a part of `whole` bytes that are `owner`'s.
+    /// As [`copy_from`](Self::copy_from), into `owner`'s memory, as part of work that goes
+    /// through `footprint` bytes.
     #[inline]
     #[track_caller]
-    pub fn fill_part(self, source: Self, whole: usize, owner: Owner) {
+    pub fn fill_part(self, source: Self, footprint: usize, owner: Owner) {
         assert_eq!(self.len, source.len, "a copy joins regions of one length");
         match owner {
             _ if self.start == source.start => {}
             // SAFETY: as in `copy_from`.
-            _ if whole >= UNCACHED => unsafe { stream(source.as_ptr(), self.as_ptr(), self.len) },
+            _ if footprint >= UNCACHED => unsafe {
+                stream(source.as_ptr(), self.as_ptr(), self.len)
+            },
             Owner::Us => self.copy_from(source),
             Owner::Peer => self.publish_from(source),
         }

@@ -167,7 +167,9 @@ impl Wire for Peers {
             (Some(neighbour), Place::Segment(start)) => {
                 let source = neighbour.memory(start, into.len());
                 let target = into.slice(part.clone());
-                source.map(|it| target.fill_part(it.slice(part), into.len(), Owner::Us)).is_some()
+                source
+                    .map(|it| target.fill_part(it.slice(part), 2 * into.len(), Owner::Us))
+                    .is_some()
             }
             // The system call takes twice as long as a stream, so it is for a sender that is away.
             (Some(neighbour), Place::Private(start)) if part.start > 0 || neighbour.is_away() => {
@@ -180,7 +182,7 @@ impl Wire for Peers {
     fn push(&self, to: usize, split: Split, data: Region, part: Range<usize>) -> bool {
         let target = self.neighbour(to).and_then(|it| it.memory(split.offset, data.len()));
         let source = data.slice(part.clone());
-        target.map(|it| it.slice(part).fill_part(source, data.len(), Owner::Peer)).is_some()
+        target.map(|it| it.slice(part).fill_part(source, 2 * data.len(), Owner::Peer)).is_some()
     }
 
     fn open_split(&self, from: usize, into: Region, tiles: u32) -> Option<Split> {

@@ -39,7 +39,7 @@ pub(crate) struct Call {
     pub input: Region,
     pub output: Region,
     pub counts: Option<Box<Counts>>,
-    /// The slice that the input is a copy of, if [`share_to_read`](super::host::share_to_read) gave one.
+    /// The slice that the input is a copy of, if [`partial_copy`](super::host::partial_copy) gave a way.
     pub original: Option<Arc<Original>>,
 }
 

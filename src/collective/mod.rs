@@ -12,7 +12,7 @@ pub(crate) mod select;
 
 pub use algorithm::Algorithm;
 pub(crate) use call::{Call, Counts, Neighbors, Pairing};
-pub(crate) use original::Original;
+pub(crate) use original::{Original, PartialCopy};
 
 use crate::error::Result;
 use crate::link::{Host, Link};

@@ -17,9 +17,18 @@ use crate::region::{Owner, Region};
 
 pub(crate) struct Original {
     copy: Region,
+    footprint: usize,
     storage: Arc<Storage>,
     unread: Mutex<Unread>,
     target: Mutex<Target>,
+}
+
+/// How to copy a slice for an operation that can read some of it in place.
+pub(crate) struct PartialCopy {
+    /// The bytes to put off.
+    pub share: Range<usize>,
+    /// See [`Region::fill_part`].
+    pub footprint: usize,
 }
 
 /// The bytes of the slice that have been neither copied nor used.
@@ -52,7 +61,7 @@ impl Original {
     pub unsafe fn read_during<R>(
         slice: &[u8],
         copy: Buffer<u8>,
-        share: Range<usize>,
+        PartialCopy { share, footprint }: PartialCopy,
         start: impl FnOnce(&Arc<Self>, Buffer<u8>) -> R,
     ) -> R {
         // SAFETY: the slice is only read, and by O only while it is borrowed here. We keep the
@@ -60,6 +69,7 @@ impl Original {
         let (slice, region) = unsafe { (Region::new(slice), copy.region()) };
         let original = Arc::new(Self {
             copy: region,
+            footprint,
             storage: copy.storage().clone(),
             unread: Mutex::new(Unread { slice, bytes: share.clone() }),
             target: Mutex::new(Target::Away),
@@ -92,7 +102,7 @@ impl Original {
 
     fn copy(&self, slice: Region, bytes: Range<usize>) {
         if !bytes.is_empty() {
-            self.copy.slice(bytes.clone()).fill_part(slice.slice(bytes), slice.len(), Owner::Us);
+            self.copy.slice(bytes.clone()).fill_part(slice.slice(bytes), self.footprint, Owner::Us);
         }
     }
 

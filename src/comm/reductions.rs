@@ -1,11 +1,10 @@
 //! Reductions whose result is as long as their input.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Borrowed, Communicator, Request};
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
-use crate::collective::{Call, Original, host};
+use crate::collective::{Call, Original, PartialCopy, host};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, Result};
 use crate::op::{Operator, Reducer};
@@ -43,8 +42,8 @@ impl Communicator {
         op: impl Operator<T>,
     ) -> Borrowed<'a, ()> {
         let reduction = Reduction("allreduce", Kind::Allreduce, 0);
-        match self.share_to_read::<T, _>(size_of_val(data), &op) {
-            Some(share) => self.reduce_original(reduction, data, share, op),
+        match self.partial_copy::<T, _>(size_of_val(data), &op) {
+            Some(how) => self.reduce_original(reduction, data, how, op),
             None => self.reduce_copy(reduction, data, op),
         }
     }
@@ -283,19 +282,15 @@ impl Communicator {
         Borrowed::new(request, if self.gets_result(reduction) { data } else { &mut [] })
     }
 
-    /// The bytes of a slice that an allreduce is to fold within its call, rather than copy.
+    /// How to copy the slice of an allreduce that is to fold some of it within the call, if it is to.
     #[inline]
-    fn share_to_read<T: Element, Op: Operator<T>>(
-        &self,
-        len: usize,
-        _: &Op,
-    ) -> Option<Range<usize>> {
+    fn partial_copy<T: Element, Op: Operator<T>>(&self, len: usize, _: &Op) -> Option<PartialCopy> {
         // A user's operator may be slow, and the call must not be.
         let applies = Op::CODE.is_built_in()
             && self.forced.is_none()
             && self.actor.members.hosts.count() == 1;
         applies
-            .then(|| host::share_to_read(ElementType::of::<T>(), len, self.rank(), self.size()))?
+            .then(|| host::partial_copy(ElementType::of::<T>(), len, self.rank(), self.size()))?
     }
 
     #[inline(never)]
@@ -303,7 +298,7 @@ impl Communicator {
         &self,
         reduction: Reduction,
         data: &'a mut [T],
-        share: Range<usize>,
+        how: PartialCopy,
         op: Op,
     ) -> Borrowed<'a, ()> {
         let start = |original: &Arc<Original>, copy| {
@@ -321,7 +316,7 @@ impl Communicator {
         let copy = Buffer::<T>::scratch(data.len()).into_bytes();
         // SAFETY: the copy goes to one call, with its original.
         let (request, original) =
-            unsafe { Original::read_during(bytemuck::cast_slice(data), copy, share, start) };
+            unsafe { Original::read_during(bytemuck::cast_slice(data), copy, how, start) };
         Borrowed::new(request, data).shared_with(original)
     }
 

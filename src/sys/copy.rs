@@ -8,8 +8,8 @@ use super::stores::{self, Stores};
 const LONG: usize = 2048;
 /// From this length up, bypassing the caches makes up for the trip to memory.
 const STREAMED: usize = 8 << 10;
-/// A copy this long would only push itself out of the caches.
-pub(crate) const UNCACHED: usize = 8 << 20;
+/// Work that goes through this many bytes would only push itself out of the caches.
+pub(crate) const UNCACHED: usize = 16 << 20;
 
 /// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
 /// and a `Buffer` are. There the string instruction behind `memcpy` runs at a third of its speed.
@@ -23,7 +23,7 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     unsafe {
         let is_copied = match len {
             ..=LONG => false,
-            UNCACHED.. => vectors::copy::<true>(source, target, len),
+            _ if 2 * len >= UNCACHED => vectors::copy::<true>(source, target, len),
             _ => is_awkward() && vectors::copy::<false>(source, target, len),
         };
         if !is_copied {

@@ -94,7 +94,7 @@ fn do_tile(plan: &Plan<'_>, loans: &[Loan], owner: usize, tile: Range<usize>) {
     let landing = |to: usize, from| loans[to].output.slice(shifted(plan.place_of(from)));
     let deliver = |source, from, to| {
         let owner = if to == plan.rank { Owner::Us } else { Owner::Peer };
-        landing(to, from).fill_part(source, plan.longest, owner);
+        landing(to, from).fill_part(source, plan.footprint(), owner);
     };
     let copy = |from, to| deliver(given(from, plan.block_for(to).start), from, to);
     let (all, root) = (0..plan.size, plan.call.root);

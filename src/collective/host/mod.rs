@@ -9,12 +9,10 @@ mod plain;
 mod plan;
 mod staged;
 
-use std::ops::Range;
-
 use plan::Plan;
 use staged::Start;
 
-use super::{Algorithm, Call};
+use super::{Algorithm, Call, PartialCopy};
 use crate::element::ElementType;
 use crate::error::Result;
 use crate::link::{Host, Loan};
@@ -33,15 +31,18 @@ const FLAT_FORCED: usize = 4 << 20;
 /// Shorter shares gain less by staying in their slices than it costs to arrange.
 const PLAIN_SHARE: usize = 64 << 10;
 
-/// The bytes of a plain allreduce that [`run`] would like to read from the slice itself, if any.
-pub(crate) fn share_to_read(
+/// How [`run`] would like a plain allreduce of `len` bytes copied, if not simply whole.
+pub(crate) fn partial_copy(
     element: ElementType,
     len: usize,
     rank: usize,
     size: usize,
-) -> Option<Range<usize>> {
+) -> Option<PartialCopy> {
     let share = plan::even_share(element, len, size);
-    (size > 1 && share >= PLAIN_SHARE).then(|| plan::piece(&(0..len), share, rank))
+    (size > 1 && share >= PLAIN_SHARE).then(|| PartialCopy {
+        share: plan::piece(&(0..len), share, rank),
+        footprint: plan::footprint(len, size),
+    })
 }
 
 #[inline]

@@ -19,7 +19,7 @@ pub(super) async fn run(
     loans: &[Loan],
     original: &Original,
 ) -> Result<()> {
-    let &Plan { call, rank, size, longest, .. } = plan;
+    let &Plan { call, rank, size, .. } = plan;
     let tile_len = direct::tile_len(plan);
     let tiles = |owner| {
         let share = plan.share(owner);
@@ -28,7 +28,7 @@ pub(super) async fn run(
     // A result replaces an operand, whose lines have just been read. Its owner's may be missing.
     let result = |owner: usize, bytes| loans[(owner + 1) % size].output.slice(bytes);
     let gather = |into: Region, owner, bytes: Range<usize>| {
-        into.slice(bytes.clone()).fill_part(result(owner, bytes), longest, Owner::Us);
+        into.slice(bytes.clone()).fill_part(result(owner, bytes), plan.footprint(), Owner::Us);
     };
 
     for tile in tiles(rank) {

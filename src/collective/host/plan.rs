@@ -7,6 +7,9 @@ use crate::element::ElementType;
 use crate::region::Region;
 use crate::wire::Kind;
 
+/// The cores that share a last-level cache on an AMD EPYC.
+const RANKS_PER_CACHE: usize = 8;
+
 /// A call among the ranks of a host. Each rank gets a *block* from each of its *sources*, and either
 /// folds those blocks or lays them side by side.
 #[derive(Clone, Copy)]
@@ -101,6 +104,13 @@ impl<'a> Plan<'a> {
         (input, last_source.map_or(0, |source| self.place_of(source) + self.block_for(rank).len()))
     }
 
+    /// About how many bytes the call brings into one last-level cache.
+    pub fn footprint(&self) -> usize {
+        let blocks =
+            if matches!(self.call.kind, Kind::Allgather | Kind::Alltoall) { self.size } else { 1 };
+        footprint(blocks * self.longest, self.size)
+    }
+
     /// Folds `sources`, in order, into every target.
     #[inline(always)]
     pub fn fold(&self, sources: &[Region], targets: &[Region]) {
@@ -119,6 +129,11 @@ impl<'a> Plan<'a> {
     pub fn share(&self, owner: usize) -> Range<usize> {
         piece(&(0..self.longest), self.even_share(), owner)
     }
+}
+
+/// See [`Plan::footprint`]: each of `ranks` has `len` bytes.
+pub(super) fn footprint(len: usize, ranks: usize) -> usize {
+    len.saturating_mul(ranks.min(RANKS_PER_CACHE))
 }
 
 /// The least length from `bytes` up that cuts no element, and if possible no cache line.
