@@ -205,12 +205,15 @@ impl State {
             // Whatever it did before it died still counts. After that, no collective can succeed,
             // and one that waits for a busy rank should not find that out late.
             self.advance();
-            self.exhaust_collectives();
+            if peers.members.local_rank_of(rank).is_some_and(|local| core.slots.has_read(local)) {
+                self.exhaust_collectives();
+            }
             self.raise(core.ledger.finished(), why);
         }
     }
 
-    /// Does all that the collectives can do without another rank, however much that is.
+    /// Does all that the collectives can do without another rank, however much that is. It is for a
+    /// call that has all it needs.
     fn exhaust_collectives(&mut self) {
         let had_more = self.peers().wants_more.get();
         while self.peers().wants_more.get() && !self.collectives.is_idle() {

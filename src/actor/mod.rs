@@ -66,10 +66,19 @@ use crate::wire::{Body, Context};
 
 thread_local!(static RUNS_USERS_CODE: Cell<bool> = const { Cell::new(false) });
 
-/// Whether a turn has called the waker or destructor that is running. This thread may then hold
+/// Whether an actor has called the waker or destructor that is running. This thread may then hold
 /// the inflow or be a progress thread, so it must not wait for either.
-pub(crate) fn is_within_a_turn() -> bool {
+pub(crate) fn is_within_an_actor() -> bool {
     RUNS_USERS_CODE.get()
+}
+
+/// `None` if it panicked. That has been reported, and must not stop this thread.
+#[inline(always)]
+fn run_users_code<T>(code: impl FnOnce() -> T) -> Option<T> {
+    let was = RUNS_USERS_CODE.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(code));
+    RUNS_USERS_CODE.set(was);
+    outcome.ok()
 }
 
 pub(crate) struct Actor {
@@ -287,14 +296,10 @@ impl Actor {
             self.endpoint.flush();
         }
         while let Some(ticket) = finished.pop() {
-            let was = RUNS_USERS_CODE.replace(true);
-            // A user's code that panics has been reported, and must not stop this thread.
             if let Some(watch) = ticket.watch() {
-                _ = catch_unwind(AssertUnwindSafe(|| watch.close_span()));
+                run_users_code(|| watch.close_span());
             }
-            turn.woke_caller |=
-                catch_unwind(AssertUnwindSafe(move || ticket.wake())).unwrap_or(false);
-            RUNS_USERS_CODE.set(was);
+            turn.woke_caller |= run_users_code(move || ticket.wake()).unwrap_or(false);
         }
         if turn.wants_more {
             self.endpoint.progress.rouse();

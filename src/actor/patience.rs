@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 /// Fruitless yields before sleeping: about 300 µs of this thread's own time, a few wake-ups' worth.
 const YIELDS: u32 = 128;
-/// The longest that one poll or call keeps its runtime's thread.
+/// After this long, a poll or a call starts no more work and no more yields.
 pub(super) const POLL_LIMIT: Duration = Duration::from_micros(50);
 /// A yield that took this long let another thread run.
 const BUSY_YIELD: Duration = Duration::from_nanos(1500);

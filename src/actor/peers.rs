@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::endpoint::Peer;
 use super::logbook::Logbook;
-use super::{Endpoint, Members, Outcome, Stub, Ticket};
+use super::{Endpoint, Members, Outcome, Stub, Ticket, run_users_code};
 use crate::buffer::Buffer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Account, Delivery, End, Send, Wire};
@@ -126,6 +126,15 @@ impl Peers {
         }
         self.moved.set(true);
         self.release(ticket);
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        // The thread that lets go of an actor last may be in the middle of a drain.
+        for ticket in self.quarantine.take() {
+            run_users_code(|| drop(ticket));
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! When ranks run in step, the peer's part is only a cache miss away. So a caller that finds its
 //! actor idle does the whole operation in a straight line, and lingers a microsecond or two for the
-//! peer if that has paid lately. Otherwise the operation goes on as any other.
+//! peer if that has paid lately. On a crowded core it may yield instead. Otherwise the operation goes
+//! on as any other.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

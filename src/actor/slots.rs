@@ -322,18 +322,19 @@ impl Slots {
         self.kept.borrow_mut().take_if(|(step, _)| *step != self.step.get());
     }
 
+    /// Whether `local` has ended the call that our last step belongs to.
+    pub fn has_read(&self, local: usize) -> bool {
+        let read = |slot: &Slot| slot.tallies[self.parity()].read.load(Acquire);
+        self.find(local).map(read) == Some(self.step.get())
+    }
+
     /// Between collectives: returns what we hold to the pool if nobody reads it. True if none is left.
     pub fn trim(&self, peers: &Peers) -> bool {
         let (mut staging, mut kept) = (self.staging.borrow_mut(), self.kept.borrow_mut());
-        let has_read = |local| {
-            self.find(local).is_some_and(|slot| {
-                slot.tallies[self.parity()].read.load(Acquire) == self.step.get()
-            })
-        };
         if staging.is_empty() && kept.is_none() {
             return true;
         }
-        let is_unread = (0..peers.members.local.len()).all(has_read);
+        let is_unread = (0..peers.members.local.len()).all(|local| self.has_read(local));
         if is_unread {
             (*staging, *kept) = Default::default();
         }

@@ -66,6 +66,11 @@ impl<T: Element> Buffer<T> {
 
     /// The same for a length that the program chose, so that it panics as a `Vec` would.
     pub(crate) fn scratch(len: usize) -> Self {
+        Self::for_overwrite(len).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The same for the copy of a slice, which gets its pages at once.
+    pub(crate) fn for_copy(len: usize) -> Self {
         Self::allocate(len, align_of::<T>(), Contents::Dense)
             .unwrap_or_else(|error| panic!("{error}"))
     }
@@ -188,7 +193,7 @@ impl<T> AsMut<[T]> for Buffer<T> {
 
 impl<T: Element> From<&[T]> for Buffer<T> {
     fn from(elements: &[T]) -> Self {
-        let mut buffer = Self::scratch(elements.len());
+        let mut buffer = Self::for_copy(elements.len());
         copy_bytes(bytemuck::cast_slice_mut(&mut buffer), bytemuck::cast_slice(elements));
         buffer
     }
@@ -264,6 +269,13 @@ mod tests {
             Buffer::<u32>::zeroed(len).fill(7);
             assert!(Buffer::<u32>::zeroed(len).iter().all(|&value| value == 0));
         }
+    }
+
+    #[test]
+    fn huge_pages_hold_a_copy_and_are_zeroed_for_the_next_buffer() {
+        let elements: Vec<u32> = (0..(5 << 20) / 4 + 3).collect();
+        assert!(Buffer::from(&elements[..]) == elements);
+        assert!(Buffer::<u32>::zeroed(elements.len()).iter().all(|&value| value == 0));
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub(crate) enum Contents {
     Zeros,
     /// Initialised, but with whatever was there.
     Any,
-    /// The same, and about to be written from end to end, so it may as well have its pages now.
+    /// The same, for a copy that is about to be made, which may as well have its pages now.
     Dense,
 }
 

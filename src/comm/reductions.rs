@@ -313,7 +313,7 @@ impl Communicator {
             self.actor.use_up(original);
             (request, original.clone())
         };
-        let copy = Buffer::<T>::scratch(data.len()).into_bytes();
+        let copy = Buffer::<T>::for_copy(data.len()).into_bytes();
         // SAFETY: the copy goes to one call, with its original.
         let (request, original) =
             unsafe { Original::read_during(bytemuck::cast_slice(data), copy, how, start) };

@@ -25,7 +25,8 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 /// This rank's membership of its job. It derefs to the [`Communicator`] of all the job's ranks.
 ///
 /// End with [`finalize`](Self::finalize). A `World` that is merely dropped gives its sends two
-/// seconds, fails its other operations and says goodbye, without waiting for the other ranks.
+/// seconds, fails its other operations and says goodbye, without waiting for the other ranks. If a waker
+/// or an operator drops it, another thread does that, unless the process exits first.
 pub struct World {
     comm: Communicator,
     /// Where the ranks meet in `finalize`, whatever has become of `comm`.
@@ -96,7 +97,7 @@ impl Drop for World {
         if self.remains.is_none() {
             return;
         }
-        if actor::is_within_a_turn() {
+        if actor::is_within_an_actor() {
             let (comm, farewell) = (self.comm.clone(), self.farewell.clone());
             let world =
                 ManuallyDrop::new(Self { comm, farewell, remains: self.remains.take(), ..*self });

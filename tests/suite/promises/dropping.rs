@@ -2,6 +2,7 @@
 
 use std::mem::forget;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use unisono::op::Sum;
 use unisono::{Any, Buffer, ErrorKind};
@@ -113,6 +114,41 @@ fn dropped_receives_neither_lose_nor_double_a_message() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_world_may_be_dropped_along_with_a_failed_operator_that_holds_it() {
+    let board = Board::open();
+    let finished = board.share_with(Job::new(2).wiring(Wiring::Shm)).try_run(async |world| {
+        let comm = world.dup().await?;
+        if world.rank() == 0 {
+            let (is_held, is_dropped) = mpsc::channel::<()>();
+            let held = (world, is_held);
+            let sum = comm.iallreduce(1usize, move |a: usize, b: usize| {
+                let held = &held;
+                (a + b) % held.0.size()
+            });
+            assert_fails(sum.await, ErrorKind::Mismatch, &[]);
+            drop(comm);
+            board.post("dropped");
+            is_dropped.recv().unwrap_err();
+            board.wait_for("has left");
+        } else {
+            assert_fails(comm.barrier().await, ErrorKind::Mismatch, &[]);
+            board.wait_for("dropped");
+            drop(comm);
+            // Until another communicator has a frame, the inflow holds on to the last one's actor.
+            loop {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                if world.send::<u8>(&[], 0, 0).await.is_err() {
+                    break;
+                }
+            }
+            board.post("has left");
+        }
+        Ok(())
+    });
+    assert!(finished.status.success() && !finished.stderr.contains("panic"), "{finished:?}");
 }
 
 #[test]
