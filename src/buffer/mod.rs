@@ -274,7 +274,9 @@ mod tests {
     #[test]
     fn huge_pages_hold_a_copy_and_are_zeroed_for_the_next_buffer() {
         let elements: Vec<u32> = (0..(5 << 20) / 4 + 3).collect();
-        assert!(Buffer::from(&elements[..]) == elements);
+        let copy = Buffer::from(&elements[..]);
+        assert!(copy == elements);
+        drop(copy);
         assert!(Buffer::<u32>::zeroed(elements.len()).iter().all(|&value| value == 0));
     }
 
