@@ -172,7 +172,7 @@ impl Patience {
         self.streak.set(0);
     }
 
-    /// Notes that a wait ended on its first spin, straight after a call gave up on `awaited`.
+    /// Notes that `awaited` came just after a call gave up on it: within its post, or its first spin.
     #[inline(always)]
     pub fn regret(&self, awaited: Awaited) {
         self.lingers[awaited as usize].set(true);

@@ -38,6 +38,9 @@ impl Begun<'_> {
         self.1.peers().begin_turn(Allowance::Brief);
         self.0.attend(Attention::Posted);
         self.0.start(self.1, command);
+        if self.0.logbook.unfinished_collective().is_none() {
+            patience::PATIENCE.with(|patience| patience.regret(Awaited::Collective));
+        }
     }
 }
 
