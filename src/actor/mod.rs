@@ -8,6 +8,7 @@ mod baton;
 mod closing;
 mod collectives;
 mod command;
+mod directory;
 mod endpoint;
 mod fault;
 mod inflow;
@@ -47,6 +48,7 @@ use baton::{Baton, Held};
 pub(crate) use closing::Stage;
 pub(crate) use collectives::{Job, Work};
 pub(crate) use command::{Closure, Command};
+pub(crate) use directory::ActorId;
 pub(crate) use endpoint::{Endpoint, Transports};
 use logbook::Logbook;
 pub(crate) use members::Members;
@@ -89,6 +91,7 @@ pub(crate) struct Actor {
     pub members: Arc<Members>,
     pub context: Context,
     pub logbook: Arc<Logbook>,
+    entry: directory::Entry,
     /// The progress thread that looks after it.
     thread: AtomicUsize,
     /// Whether it is on a progress thread's list. It changes under the baton.
@@ -155,7 +158,8 @@ impl Actor {
         services: Services,
     ) -> Arc<Self> {
         let peers = Peers::new(endpoint.clone(), members.clone(), context);
-        let actor = Arc::new(Self {
+        let actor = Arc::new_cyclic(|actor| Self {
+            entry: directory::Entry::new(actor),
             logbook: peers.logbook.clone(),
             state: Baton::new(State { services, ..State::new(peers, ancestor) }),
             mailbox: Mutex::default(),
@@ -332,6 +336,11 @@ impl Actor {
     fn attend(&self, attention: Attention) {
         self.attention.store(attention as u8, Relaxed);
         self.endpoint.progress.attend();
+    }
+
+    #[inline(always)]
+    pub fn id(&self) -> ActorId {
+        self.entry.0
     }
 
     pub fn has_reached(&self, stage: Stage) -> bool {

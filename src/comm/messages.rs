@@ -411,7 +411,7 @@ impl Communicator {
     #[inline(always)]
     fn caught<O: Data>(&self, buffer: O, envelope: Envelope) -> Request<(O, Status)> {
         let result = (buffer, Status::of(&envelope));
-        Request::caught(&self.actor, envelope, result, |(buffer, _)| {
+        Request::caught(self.actor.id(), envelope, result, |(buffer, _)| {
             bytemuck::cast_slice(buffer.elements())
         })
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use super::compound::Compound;
 use crate::actor::waiter::{self, Wait};
-use crate::actor::{Actor, Command, Outcome, Stub, Ticket, patience};
+use crate::actor::{Actor, ActorId, Command, Outcome, Stub, Ticket, patience};
 use crate::collective::Algorithm;
 use crate::error::{Error, Result};
 use crate::protocol::{Envelope, Recall, Receipt, ReceiveId};
@@ -40,21 +40,19 @@ pub struct Request<T> {
 }
 
 enum State<T> {
-    /// `None` once the result has been taken.
-    Ready(Option<Result<T>>),
-    /// A message that was received within its call.
-    Caught(Caught<T>),
+    /// The result is `None` once it has been taken.
+    Ready(Option<Result<T>>, Option<Caught<T>>),
     Running(Running<T>),
     /// The mutex is never locked. It makes the request `Sync`.
     Compound(Mutex<Box<dyn Compound<T>>>),
 }
 
+/// How to give back a message that was received within its call.
 struct Caught<T> {
-    result: T,
-    /// Finds the message's contents in the result, should it have to go back.
+    /// Finds the message's contents in the result.
     contents: fn(&T) -> &[u8],
     envelope: Envelope,
-    actor: Arc<Actor>,
+    actor: ActorId,
 }
 
 struct Running<T> {
@@ -82,27 +80,25 @@ impl<Owner: Send, T, F: FnOnce(Owner, Outcome) -> Result<T> + Send> Finish<T>
 impl<T> Request<T> {
     #[inline]
     pub(crate) fn ready(result: Result<T>) -> Self {
-        Self { state: State::Ready(Some(result)), algorithm: None }
+        Self { state: State::Ready(Some(result), None), algorithm: None }
     }
 
     /// A collective that ended within its call.
     #[inline]
     pub(crate) fn done(result: T, algorithm: Algorithm) -> Self {
-        Self { state: State::Ready(Some(Ok(result))), algorithm: Some(algorithm) }
+        Self { state: State::Ready(Some(Ok(result)), None), algorithm: Some(algorithm) }
     }
 
     /// A receive that ended within its call.
     #[inline]
     pub(crate) fn caught(
-        actor: &Arc<Actor>,
+        actor: ActorId,
         envelope: Envelope,
         result: T,
         contents: fn(&T) -> &[u8],
     ) -> Self {
-        Self {
-            state: State::Caught(Caught { result, contents, envelope, actor: actor.clone() }),
-            algorithm: None,
-        }
+        let caught = Caught { contents, envelope, actor };
+        Self { state: State::Ready(Some(Ok(result)), Some(caught)), algorithm: None }
     }
 
     pub(crate) fn compound(compound: impl Compound<T> + 'static) -> Self {
@@ -186,7 +182,7 @@ impl<T> Request<T> {
         match &mut self.state {
             State::Running(running) => waiter::test(&running.actor, &running.ticket),
             State::Compound(compound) => compound.get_mut().unwrap().test(),
-            State::Ready(_) | State::Caught(_) => true,
+            State::Ready(..) => true,
         }
     }
 
@@ -212,16 +208,16 @@ impl<T> Request<T> {
         match &self.state {
             State::Running(running) => running.ticket.is_done(),
             State::Compound(_) => false,
-            State::Ready(_) | State::Caught(_) => true,
+            State::Ready(..) => true,
         }
     }
 
     /// Whether it is known to have ended badly.
     pub(crate) fn has_failed(&self) -> bool {
         match &self.state {
-            State::Ready(result) => matches!(result, Some(Err(_))),
+            State::Ready(result, _) => matches!(result, Some(Err(_))),
             State::Running(running) => running.result().is_some_and(Result::is_err),
-            State::Caught(_) | State::Compound(_) => false,
+            State::Compound(_) => false,
         }
     }
 
@@ -234,7 +230,7 @@ impl<T> Request<T> {
                 wait.poll(actor, ticket, cx)
             }
             State::Compound(compound) => compound.get_mut().unwrap().poll_end(cx),
-            State::Ready(_) | State::Caught(_) => Poll::Ready(()),
+            State::Ready(..) => Poll::Ready(()),
         }
     }
 
@@ -254,7 +250,7 @@ impl<T> Request<T> {
     /// The result of an operation that has ended.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Result<T> {
-        match std::mem::replace(&mut self.state, State::Ready(None)) {
+        match std::mem::replace(&mut self.state, State::Ready(None, None)) {
             State::Running(running) => {
                 assert!(running.ticket.is_done());
                 // SAFETY: it is done and we have not abandoned it, so by T the result is ours, and
@@ -270,10 +266,9 @@ impl<T> Request<T> {
                 };
                 result.map_err(|error| running.observe(error))
             }
-            State::Ready(Some(result)) => result,
-            State::Caught(caught) => Ok(caught.result),
+            State::Ready(Some(result), _) => result,
             State::Compound(compound) => compound.into_inner().unwrap().take(),
-            State::Ready(None) => {
+            State::Ready(None, _) => {
                 panic!("a request was awaited again after it had given its result")
             }
         }
@@ -284,6 +279,16 @@ impl<T> Request<T> {
     pub(crate) fn withdraw(&self) {
         if let State::Running(Running { actor, ticket, receive: Some(id), .. }) = &self.state {
             actor.tell(Command::Recall(*id, Recall::IfUnmatched, ticket.clone()));
+        }
+    }
+}
+
+impl<T> Caught<T> {
+    #[cold]
+    fn give_back(&self, result: &T) {
+        if let Some(actor) = self.actor.find() {
+            let contents = &(self.contents)(result)[..self.envelope.len];
+            actor.tell(Command::Return(Receipt::copy(self.envelope, contents)));
         }
     }
 }
@@ -325,7 +330,7 @@ impl<T> Future for Request<T> {
             return self.give_way();
         }
         // Inlined, this spares a result that was ready at the call two trips through memory.
-        if let State::Ready(result) = &mut self.state
+        if let State::Ready(result, _) = &mut self.state
             && let Some(result) = result.take()
         {
             return Poll::Ready(result);
@@ -341,12 +346,7 @@ impl<T> Drop for Request<T> {
     fn drop(&mut self) {
         match &self.state {
             State::Running(running) => running.abandon(),
-            State::Caught(Caught { result, contents, envelope, actor }) => {
-                actor.tell(Command::Return(Receipt::copy(
-                    *envelope,
-                    &contents(result)[..envelope.len],
-                )));
-            }
+            State::Ready(Some(Ok(result)), Some(caught)) => caught.give_back(result),
             _ => {}
         }
     }

@@ -17,8 +17,8 @@ impl Communicator {
         describe: impl Fn(&mut Owner) -> Result<Call>,
         finish: impl FnOnce(Owner) -> T + Send + 'static,
     ) -> Request<T> {
-        let flat = match describe(&mut owner) {
-            Ok(call) if self.forced.is_none() => self.actor.try_flat(call.signature(), &call),
+        let flat = match &describe(&mut owner) {
+            Ok(call) if self.forced.is_none() => self.actor.try_flat(call.signature(), call),
             _ => Flat::NotBegun,
         };
         let (begun, failure) = match flat {

@@ -131,17 +131,17 @@ impl<const CELLS: usize, const BYTES: usize> Producer<'_, CELLS, BYTES> {
         }
         let cell = &self.ring.cells[self.next.records as usize % CELLS];
         let (start, after) = self.next.place::<BYTES>(len);
-        // The consumer spins on the cell, and would take its line away between separate writes.
-        let mut joined = [0; FRONT];
-        let (head, rest) = joined.split_at_mut(front[0].len());
-        head.copy_from_slice(front[0]);
-        rest[..front[1].len()].copy_from_slice(front[1]);
         // SAFETY: there is room, so by Q the cell and the back are ours.
         unsafe {
             if !back.is_empty() {
                 self.ring.backs.write(start, back);
             }
-            cell.front.write(0, &joined);
+            // The consumer spins on the cell, and would take its line away between writes that were
+            // far apart. Only the second part can be slow to read, so it goes first.
+            if !front[1].is_empty() {
+                cell.front.write(front[0].len(), front[1]);
+            }
+            cell.front.write(0, front[0]);
         }
         let lengths = (front[0].len() + front[1].len()) << 24 | len;
         // Release: pairs with the load in `pop`.
