@@ -1,6 +1,6 @@
 //! Long copies between cores, where `memcpy` is far from the best.
 //!
-//! The figures are from an AMD EPYC 9004.
+//! The figures are from an AMD EPYC 9004, unless they name another CPU.
 
 use super::stores::{self, Stores};
 
@@ -49,9 +49,10 @@ pub(crate) unsafe fn collect(source: *const u8, target: *mut u8, len: usize) {
 
 /// As [`copy`], into memory that another core reads next and has not read lately.
 ///
-/// A megabyte of ordinary stores takes 33 µs if the reader is on the same die and 450 µs if not;
-/// stores that bypass the caches take 60 µs either way. A virtual machine cannot tell where its cores
-/// are, and they move, so each thread times both kinds and uses the faster.
+/// A megabyte of vector stores takes 33 µs if the reader is on the same die and 450 µs if not; stores
+/// that bypass the caches take 60 µs either way. On an EPYC 9005 the string instruction beats both,
+/// with 20–25 µs. A virtual machine cannot tell where its cores are, and they move, so each thread
+/// times the three kinds and uses the fastest.
 ///
 /// # Safety
 /// As for `ptr::copy`.
@@ -62,8 +63,9 @@ pub(crate) unsafe fn publish(source: *const u8, target: *mut u8, len: usize) {
         if len < STREAMED {
             return collect(source, target, len);
         }
-        stores::with_faster(len, |kind| match kind {
-            Stores::Cached => collect(source, target, len),
+        stores::with_fastest(len, |kind| match kind {
+            Stores::Vector => collect(source, target, len),
+            Stores::String => string(source, target, len),
             Stores::Streaming => stream(source, target, len),
         });
     }
@@ -81,6 +83,30 @@ pub(crate) unsafe fn stream(source: *const u8, target: *mut u8, len: usize) {
             target.copy_from(source, len);
         }
     }
+}
+
+/// As [`copy`], by the string instruction, which not every `memcpy` would use.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline]
+unsafe fn string(source: *const u8, target: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if target.addr().abs_diff(source.addr()) >= len {
+        // SAFETY: the caller's promise, and the two do not overlap. Later stores are ordered after
+        // all of these.
+        return unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") source => _,
+                inout("rdi") target => _,
+                inout("rcx") len => _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { target.copy_from(source, len) }
 }
 
 /// Takes the lines of a short copy back from their last reader ahead of time.
@@ -197,7 +223,8 @@ mod tests {
             (17, 33, 39_001),
             (5, 9, (1 << 20) + 700),
         ] {
-            for copy in [super::copy, super::collect, super::publish, super::stream] {
+            for copy in [super::copy, super::collect, super::publish, super::stream, super::string]
+            {
                 let mut target = vec![0; source.len()];
                 // SAFETY: both ranges lie inside their vectors.
                 unsafe { copy(source[from..].as_ptr(), target[to..].as_mut_ptr(), len) };

@@ -1,34 +1,42 @@
-//! The choice between two kinds of store, by how long each has taken lately.
+//! The choice among three kinds of store, by how long each has taken lately.
 
 use std::cell::Cell;
 use std::time::Instant;
 
-/// The loser runs once in this many copies. At seven times the winner's cost, that adds 5%.
+/// A loser runs once in this many copies. At seven times the winner's cost, that adds 5%.
 const REMATCH: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stores {
-    Cached,
+    Vector,
+    /// Those of the string instruction, which some CPUs make without first reading the line.
+    String,
+    /// Past the caches.
     Streaming,
 }
 
 #[derive(Clone, Copy)]
 struct Timings {
     /// Nanoseconds for a kibibyte, by [`Stores`].
-    costs: [u32; 2],
+    costs: [u32; 3],
     copies: u32,
 }
 
 impl Timings {
-    /// Cached stores start ahead, at about their true cost.
-    const START: Self = Self { costs: [30, 60], copies: 0 };
+    /// Vector stores start ahead, at about their true cost.
+    const START: Self = Self { costs: [30, 40, 60], copies: 0 };
 
     fn choose(&self) -> Stores {
-        let [cached, streaming] = self.costs;
+        use Stores::*;
+        let [vector, string, streaming] = self.costs;
         // Streaming slows the reader too, and keeps the lines in its cache, which slows a rematch.
-        let caching_wins = cached / 3 <= streaming;
-        let is_rematch = self.copies % REMATCH == REMATCH - 1;
-        if caching_wins != is_rematch { Stores::Cached } else { Stores::Streaming }
+        let (winner, losers) = match vector.min(string) / 3 <= streaming {
+            true if vector <= string => (Vector, [String, Streaming]),
+            true => (String, [Vector, Streaming]),
+            false => (Streaming, [String, Vector]),
+        };
+        let (round, copy) = (self.copies / REMATCH, self.copies % REMATCH);
+        if copy == REMATCH - 1 { losers[round as usize % 2] } else { winner }
     }
 
     fn record(&mut self, stores: Stores, cost: u32) {
@@ -39,9 +47,9 @@ impl Timings {
     }
 }
 
-/// Has `copy` write `len` bytes with the kind of store that this thread has found the faster.
+/// Has `copy` write `len` bytes with the kind of store that this thread has found the fastest.
 #[inline(never)]
-pub(super) fn with_faster(len: usize, copy: impl FnOnce(Stores)) {
+pub(super) fn with_fastest(len: usize, copy: impl FnOnce(Stores)) {
     thread_local!(static TIMINGS: Cell<Timings> = const { Cell::new(Timings::START) });
     let mut timings = TIMINGS.get();
     let (stores, start) = (timings.choose(), Instant::now());
@@ -55,30 +63,41 @@ pub(super) fn with_faster(len: usize, copy: impl FnOnce(Stores)) {
 mod tests {
     use super::*;
 
-    /// How many of `copies` use cached stores, when the two kinds cost what `costs` says.
-    fn cached(timings: &mut Timings, copies: u32, costs: [u32; 2]) -> u32 {
-        let copy = |_| {
+    /// How many of `copies` use each kind of store, when the kinds cost what `costs` says.
+    fn uses(timings: &mut Timings, copies: u32, costs: [u32; 3]) -> [u32; 3] {
+        let mut uses = [0; 3];
+        for _ in 0..copies {
             let stores = timings.choose();
             timings.record(stores, costs[stores as usize]);
-            u32::from(stores == Stores::Cached)
-        };
-        (0..copies).map(copy).sum()
+            uses[stores as usize] += 1;
+        }
+        uses
     }
 
     #[test]
     fn the_choice_follows_the_cores_apart_and_back() {
-        let (mut timings, near, far) = (Timings::START, [33, 60], [450, 60]);
-        assert_eq!(cached(&mut timings, 10 * REMATCH, near), 10 * (REMATCH - 1));
-        assert!(cached(&mut timings, REMATCH, far) < 12);
-        assert_eq!(cached(&mut timings, 10 * REMATCH, far), 10);
-        cached(&mut timings, REMATCH, near);
-        assert_eq!(cached(&mut timings, REMATCH, near), REMATCH - 1);
+        let (mut timings, near, far) = (Timings::START, [33, 90, 60], [450, 450, 60]);
+        let most = 10 * (REMATCH - 1);
+        assert_eq!(uses(&mut timings, 10 * REMATCH, near), [most, 5, 5]);
+        assert!(uses(&mut timings, REMATCH, far)[2] > REMATCH - 20);
+        assert_eq!(uses(&mut timings, 10 * REMATCH, far), [5, 5, most]);
+        uses(&mut timings, 2 * REMATCH, near);
+        assert_eq!(uses(&mut timings, 10 * REMATCH, near), [most, 5, 5]);
+    }
+
+    #[test]
+    fn a_string_instruction_that_is_faster_is_found_and_kept() {
+        let (mut timings, near, far) = (Timings::START, [28, 19, 26], [100, 25, 27]);
+        uses(&mut timings, REMATCH, near);
+        for costs in [near, far] {
+            assert_eq!(uses(&mut timings, 10 * REMATCH, costs), [5, 10 * (REMATCH - 1), 5]);
+        }
     }
 
     #[test]
     fn one_slow_copy_changes_nothing() {
         let mut timings = Timings::START;
-        timings.record(Stores::Cached, u32::MAX);
-        assert_eq!(timings.choose(), Stores::Cached);
+        timings.record(Stores::Vector, u32::MAX);
+        assert_eq!(timings.choose(), Stores::Vector);
     }
 }
