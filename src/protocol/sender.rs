@@ -12,8 +12,9 @@ use crate::error::{Error, ErrorKind};
 use crate::region::Region;
 use crate::wire::{Body, Channel, MAX_PAYLOAD, Offer, Place, Split, TransferId};
 
-/// From this length up, a second copy costs more than the answer to an offer.
-const READ_IN_PLACE: usize = 4096;
+/// From this length up, a second copy costs more than the answer to an offer. They cost the same at
+/// about 4 KiB on an AMD EPYC 9004, and at 8 KiB on a 9005.
+const READ_IN_PLACE: usize = 6 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SendMode {
