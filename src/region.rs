@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::sys::copy::{UNCACHED, collect, copy, publish, stream};
+use crate::sys::copy::{Role, UNCACHED, by_vectors, copy, publish, stream};
 
 /// Bytes that an operation may read, and write unless they are its input.
 ///
@@ -106,9 +106,22 @@ impl Region {
     #[inline]
     #[track_caller]
     pub fn publish_from(self, source: Self) {
+        self.publish_as(Role::Publish, source);
+    }
+
+    /// As [`publish_from`](Self::publish_from), into memory that this rank has just read.
+    #[inline]
+    #[track_caller]
+    pub fn refill_from(self, source: Self) {
+        self.publish_as(Role::Refill, source);
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn publish_as(self, role: Role, source: Self) {
         assert_eq!(self.len, source.len, "a copy joins regions of one length");
         // SAFETY: as in `copy_from`.
-        unsafe { publish(source.as_ptr(), self.as_ptr(), self.len) }
+        unsafe { publish(role, source.as_ptr(), self.as_ptr(), self.len) }
     }
 
     /// As [`copy_from`](Self::copy_from), out of memory that another rank has published.
@@ -118,7 +131,7 @@ impl Region {
         assert_eq!(self.len, source.len, "a copy joins regions of one length");
         if self.start != source.start {
             // SAFETY: as in `copy_from`.
-            unsafe { collect(source.as_ptr(), self.as_ptr(), self.len) }
+            unsafe { by_vectors(source.as_ptr(), self.as_ptr(), self.len) }
         }
     }
 

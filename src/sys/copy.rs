@@ -2,12 +2,13 @@
 //!
 //! The figures are from an AMD EPYC 9004, unless they name another CPU.
 
+pub(crate) use super::stores::Role;
 use super::stores::{self, Stores};
 
 /// Below this, `memcpy` uses vector loops of its own.
 const LONG: usize = 2048;
-/// From this length up, bypassing the caches makes up for the trip to memory.
-const STREAMED: usize = 8 << 10;
+/// From this length up, bypassing the caches can make up for the trip to memory.
+const CONTESTED: usize = 8 << 10;
 /// Work that goes through this many bytes would only push itself out of the caches.
 pub(crate) const UNCACHED: usize = 16 << 20;
 
@@ -32,22 +33,7 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     }
 }
 
-/// As [`copy`], out of memory that another core has filled with [`publish`]. A vector loop reads
-/// that twice as fast as the string instruction.
-///
-/// # Safety
-/// As for `ptr::copy`.
-#[inline(always)]
-pub(crate) unsafe fn collect(source: *const u8, target: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if !(len > LONG && vectors::copy::<false>(source, target, len)) {
-            target.copy_from(source, len);
-        }
-    }
-}
-
-/// As [`copy`], into memory that another core reads next and has not read lately.
+/// As [`copy`], into memory that another core reads next.
 ///
 /// A megabyte of vector stores takes 33 µs if the reader is on the same die and 450 µs if not; stores
 /// that bypass the caches take 60 µs either way. On an EPYC 9005 the string instruction beats both,
@@ -57,17 +43,32 @@ pub(crate) unsafe fn collect(source: *const u8, target: *mut u8, len: usize) {
 /// # Safety
 /// As for `ptr::copy`.
 #[inline(always)]
-pub(crate) unsafe fn publish(source: *const u8, target: *mut u8, len: usize) {
+pub(crate) unsafe fn publish(role: Role, source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if len < STREAMED {
-            return collect(source, target, len);
+        if len < CONTESTED {
+            return by_vectors(source, target, len);
         }
-        stores::with_fastest(len, |kind| match kind {
-            Stores::Vector => collect(source, target, len),
-            Stores::String => string(source, target, len),
+        stores::with_fastest(role, len, |kind| match kind {
+            Stores::Vector => by_vectors(source, target, len),
+            Stores::String => by_string(source, target, len),
             Stores::Streaming => stream(source, target, len),
         });
+    }
+}
+
+/// As [`copy`], by a vector loop. That reads what another core has filled with [`publish`] up to twice
+/// as fast as the string instruction.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+pub(crate) unsafe fn by_vectors(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !(len > LONG && vectors::copy::<false>(source, target, len)) {
+            target.copy_from(source, len);
+        }
     }
 }
 
@@ -90,7 +91,7 @@ pub(crate) unsafe fn stream(source: *const u8, target: *mut u8, len: usize) {
 /// # Safety
 /// As for `ptr::copy`.
 #[inline]
-unsafe fn string(source: *const u8, target: *mut u8, len: usize) {
+unsafe fn by_string(source: *const u8, target: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if target.addr().abs_diff(source.addr()) >= len {
         // SAFETY: the caller's promise, and the two do not overlap. Later stores are ordered after
@@ -223,8 +224,7 @@ mod tests {
             (17, 33, 39_001),
             (5, 9, (1 << 20) + 700),
         ] {
-            for copy in [super::copy, super::collect, super::publish, super::stream, super::string]
-            {
+            for copy in [super::copy, super::by_vectors, super::by_string, super::stream] {
                 let mut target = vec![0; source.len()];
                 // SAFETY: both ranges lie inside their vectors.
                 unsafe { copy(source[from..].as_ptr(), target[to..].as_mut_ptr(), len) };

@@ -32,7 +32,7 @@ impl<const N: usize> SharedBytes<N> {
         assert!(at + bytes.len() <= N);
         // SAFETY: in bounds, and exclusive by the caller's promise.
         unsafe {
-            super::copy::collect(bytes.as_ptr(), self.0.get().cast::<u8>().add(at), bytes.len())
+            super::copy::by_vectors(bytes.as_ptr(), self.0.get().cast::<u8>().add(at), bytes.len())
         }
     }
 

@@ -87,7 +87,7 @@ async fn trade(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
     let give = |round| {
         for to in plan.others() {
             let given = plan.given(to, len, round);
-            lane(rank, to, round)?.slice(0..given.len()).collect_from(given);
+            lane(rank, to, round)?.slice(0..given.len()).refill_from(given);
         }
         Ok(())
     };
@@ -112,7 +112,7 @@ async fn reduce_in_shares(host: &impl Host, plan: &Plan<'_>, start: Start) -> Re
 
     let give = |round| {
         for owner in plan.others() {
-            lane(rank, owner, round)?.collect_from(call.input.slice(share(owner, round)));
+            lane(rank, owner, round)?.refill_from(call.input.slice(share(owner, round)));
         }
         Ok(())
     };
