@@ -104,6 +104,8 @@ fn do_tile(plan: &Plan<'_>, loans: &[Loan], owner: usize, tile: Range<usize>) {
         Kind::ReduceScatter => owner..owner + 1,
         Kind::Bcast => return all.filter(|&to| to != root).for_each(|to| copy(root, to)),
         Kind::Gather => return copy(owner, root),
+        // Pushed rather than pulled, a tile is read once, and by the core that wrote it.
+        Kind::Allgather => return all.for_each(|to| copy(owner, to)),
         _ => return plan.sources(owner).for_each(|from| copy(from, owner)),
     };
     let start = plan.block_for(owner).start;
