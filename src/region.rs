@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::sys::copy::{Role, UNCACHED, by_vectors, copy, publish, stream};
+use crate::sys::copy::{Role, UNCACHED, by_fastest, by_vectors, copy, stream};
 
 /// Bytes that an operation may read, and write unless they are its input.
 ///
@@ -121,7 +121,7 @@ impl Region {
     fn publish_as(self, role: Role, source: Self) {
         assert_eq!(self.len, source.len, "a copy joins regions of one length");
         // SAFETY: as in `copy_from`.
-        unsafe { publish(role, source.as_ptr(), self.as_ptr(), self.len) }
+        unsafe { by_fastest(role, source.as_ptr(), self.as_ptr(), self.len) }
     }
 
     /// As [`copy_from`](Self::copy_from), out of memory that another rank has published.

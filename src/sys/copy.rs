@@ -13,7 +13,7 @@ const CONTESTED: usize = 8 << 10;
 pub(crate) const UNCACHED: usize = 16 << 20;
 
 /// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
-/// and a `Buffer` are. There the string instruction behind `memcpy` runs at a third of its speed.
+/// and a `Buffer` are. There the string instruction behind `memcpy` may run at a third of its speed.
 ///
 /// # Safety
 /// As for `ptr::copy`.
@@ -22,28 +22,25 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     let is_awkward = || matches!(target.addr().wrapping_sub(source.addr()) % 4096, 1..64 | 4033..);
     // SAFETY: the caller's promise.
     unsafe {
-        let is_copied = match len {
-            ..=LONG => false,
-            _ if 2 * len >= UNCACHED => vectors::copy::<true>(source, target, len),
-            _ => is_awkward() && vectors::copy::<false>(source, target, len),
-        };
-        if !is_copied {
-            target.copy_from(source, len);
+        match len {
+            _ if 2 * len >= UNCACHED => stream(source, target, len),
+            _ if len > LONG && is_awkward() => by_fastest(Role::Shift, source, target, len),
+            _ => target.copy_from(source, len),
         }
     }
 }
 
-/// As [`copy`], into memory that another core reads next.
+/// As [`copy`], by the kind of store that suits `role` best.
 ///
-/// A megabyte of vector stores takes 33 µs if the reader is on the same die and 450 µs if not; stores
+/// A megabyte of vector stores takes 33 µs if its reader is on the same die and 450 µs if not; stores
 /// that bypass the caches take 60 µs either way. On an EPYC 9005 the string instruction beats both,
 /// with 20–25 µs. A virtual machine cannot tell where its cores are, and they move, so each thread
-/// times the three kinds and uses the fastest.
+/// times the three kinds.
 ///
 /// # Safety
 /// As for `ptr::copy`.
 #[inline(always)]
-pub(crate) unsafe fn publish(role: Role, source: *const u8, target: *mut u8, len: usize) {
+pub(crate) unsafe fn by_fastest(role: Role, source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         if len < CONTESTED {
@@ -57,7 +54,7 @@ pub(crate) unsafe fn publish(role: Role, source: *const u8, target: *mut u8, len
     }
 }
 
-/// As [`copy`], by a vector loop. That reads what another core has filled with [`publish`] up to twice
+/// As [`copy`], by a vector loop. That reads what another core has written up to twice
 /// as fast as the string instruction.
 ///
 /// # Safety

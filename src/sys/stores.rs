@@ -8,13 +8,15 @@ const TIMED: u32 = 5;
 /// A loser runs once in this many copies. At seven times the winner's cost, that adds 5%.
 const REMATCH: u32 = 25 * TIMED;
 
-/// What this core has to do with the lines that it writes for another. Each role has its own winner.
+/// What sets a copy apart from those that `memcpy` does well. Each role has its own winner.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Nobody has read them lately.
+    /// Another core reads its lines next.
     Publish,
-    /// It has just read them.
+    /// The same, and this core has just read them.
     Refill,
+    /// Its ends are a few bytes apart modulo a page.
+    Shift,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +44,7 @@ impl Timings {
         let [vector, string, streaming] = self.costs;
         let (cached, other) = if vector <= string { (Vector, String) } else { (String, Vector) };
         let (winner, losers) = match role {
-            Role::Refill => (cached, [other; 2]),
+            Role::Refill | Role::Shift => (cached, [other; 2]),
             // Streaming slows the reader too, and keeps the lines in its cache, which slows a rematch.
             Role::Publish if vector.min(string) / 3 <= streaming => (cached, [other, Streaming]),
             Role::Publish => (Streaming, [String, Vector]),
@@ -67,7 +69,7 @@ impl Timings {
 /// Has `copy` write `len` bytes with the kind of store that this thread has found the fastest.
 #[inline(never)]
 pub(super) fn with_fastest(role: Role, len: usize, copy: impl FnOnce(Stores)) {
-    thread_local!(static TIMINGS: [Cell<Timings>; 2] = const { [const { Cell::new(Timings::START) }; 2] });
+    thread_local!(static TIMINGS: [Cell<Timings>; 3] = const { [const { Cell::new(Timings::START) }; 3] });
     let mut timings = TIMINGS.with(|all| all[role as usize].get());
     let stores = timings.choose(role);
     let start = timings.count().then(Instant::now);
