@@ -38,8 +38,9 @@ pub(super) const IS_COPY: u64 = 1 << 63;
 
 #[repr(C, align(128))]
 struct Slot {
-    halves: [Half; 2],
+    /// These come first, or a peer that reads a half would prefetch them away from their owner.
     tallies: [Tally; 2],
+    halves: [Half; 2],
 }
 
 #[repr(C, align(128))]
