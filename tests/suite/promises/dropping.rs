@@ -90,6 +90,28 @@ fn forgotten_requests_run_to_the_end() {
     });
 }
 
+/// A receive from one rank, whose message has just come, takes it within the call. The lengths are
+/// those that travel in a cell, behind it, and in place.
+#[test]
+fn a_message_that_was_received_within_its_call_goes_back_to_the_head_of_its_line() {
+    in_every_setting(2, async |world, _| {
+        let us = world.rank();
+        for number in 0..90 {
+            let len = [3, 1000, 10_000][number as usize % 3];
+            let message = |first| (first..first + len).collect::<Buffer<u32>>();
+            let sent = [number, number + 1].map(|first| world.isend(message(first), us, 0));
+            drop(world.irecv(filled(0, len as usize), us, 0));
+            for first in [number, number + 1] {
+                assert!(end(world.recv::<u32>(us, 0)).await?.0 == message(first), "{number}");
+            }
+            for sent in sent {
+                end(sent).await?;
+            }
+        }
+        Ok(())
+    });
+}
+
 /// Receives are dropped after more and more work, and so before, during and after their transfers.
 #[test]
 fn dropped_receives_neither_lose_nor_double_a_message() {
