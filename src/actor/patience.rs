@@ -92,6 +92,16 @@ pub(super) fn note_send() {
     PATIENCE.with(|patience| patience.gave_up_on.set(None));
 }
 
+/// Notes that a call which had given up on `awaited` found it while it was being posted.
+#[inline]
+pub(super) fn note_near_miss(awaited: Awaited) {
+    PATIENCE.with(|patience| {
+        if !patience.is_crowded.get() {
+            patience.regret(awaited);
+        }
+    });
+}
+
 /// Looks for a peer's part once, or for a moment if the caller would probably only wait for it.
 #[inline(always)]
 pub(super) fn linger<T>(awaited: Awaited, mut look: impl FnMut() -> Poll<T>) -> Option<T> {

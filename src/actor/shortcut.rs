@@ -39,7 +39,7 @@ impl Begun<'_> {
         self.0.attend(Attention::Posted);
         self.0.start(self.1, command);
         if self.0.logbook.unfinished_collective().is_none() {
-            patience::PATIENCE.with(|patience| patience.regret(Awaited::Collective));
+            patience::note_near_miss(Awaited::Collective);
         }
     }
 }

@@ -6,7 +6,9 @@ use crate::actor::{Command, Outcome};
 use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, Result};
-use crate::protocol::{self, Claim, Delivery, Envelope, Pattern, Receive, SendMode, Target};
+use crate::protocol::{
+    self, Claim, Delivery, Envelope, Pattern, Receipt, Receive, SendMode, Target,
+};
 use crate::region::{Region, copy_bytes};
 use crate::wire::Channel;
 
@@ -411,8 +413,11 @@ impl Communicator {
     #[inline(always)]
     fn caught<O: Data>(&self, buffer: O, envelope: Envelope) -> Request<(O, Status)> {
         let result = (buffer, Status::of(&envelope));
-        Request::caught(self.actor.id(), envelope, result, |(buffer, _)| {
-            bytemuck::cast_slice(buffer.elements())
+        Request::caught(self.actor.id(), envelope.arrival, result, |(buffer, status), arrival| {
+            let Status { source, tag, bytes: len } = *status;
+            let channel = Channel::User { tag, element: ElementType::of::<O::Element>().code };
+            let contents = &bytemuck::cast_slice(buffer.elements())[..len];
+            Receipt::copy(Envelope { arrival, source, channel, len }, contents)
         })
     }
 

@@ -10,7 +10,7 @@ use crate::actor::waiter::{self, Wait};
 use crate::actor::{Actor, ActorId, Command, Outcome, Stub, Ticket, patience};
 use crate::collective::Algorithm;
 use crate::error::{Error, Result};
-use crate::protocol::{Envelope, Recall, Receipt, ReceiveId};
+use crate::protocol::{Recall, Receipt, ReceiveId};
 
 /// An operation that has started. It advances whether or not it is polled.
 ///
@@ -47,11 +47,12 @@ enum State<T> {
     Compound(Mutex<Box<dyn Compound<T>>>),
 }
 
-/// How to give back a message that was received within its call.
+/// How to give back a message that was received within its call. It is short, so that a request is
+/// cheap to move.
 struct Caught<T> {
-    /// Finds the message's contents in the result.
-    contents: fn(&T) -> &[u8],
-    envelope: Envelope,
+    /// Makes the message again, out of the result and its place in the order of arrival.
+    remake: fn(&T, u64) -> Receipt,
+    arrival: u64,
     actor: ActorId,
 }
 
@@ -93,11 +94,11 @@ impl<T> Request<T> {
     #[inline]
     pub(crate) fn caught(
         actor: ActorId,
-        envelope: Envelope,
+        arrival: u64,
         result: T,
-        contents: fn(&T) -> &[u8],
+        remake: fn(&T, u64) -> Receipt,
     ) -> Self {
-        let caught = Caught { contents, envelope, actor };
+        let caught = Caught { remake, arrival, actor };
         Self { state: State::Ready(Some(Ok(result)), Some(caught)), algorithm: None }
     }
 
@@ -287,8 +288,7 @@ impl<T> Caught<T> {
     #[cold]
     fn give_back(&self, result: &T) {
         if let Some(actor) = self.actor.find() {
-            let contents = &(self.contents)(result)[..self.envelope.len];
-            actor.tell(Command::Return(Receipt::copy(self.envelope, contents)));
+            actor.tell(Command::Return((self.remake)(result, self.arrival)));
         }
     }
 }
