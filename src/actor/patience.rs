@@ -7,11 +7,13 @@ use std::task::{Context, Poll};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::sys::cpu;
+
 /// Fruitless yields before sleeping: about 300 µs of this thread's own time, a few wake-ups' worth.
 const YIELDS: u32 = 128;
 /// After this long, a poll or a call starts no more work and no more yields.
 pub(super) const POLL_LIMIT: Duration = Duration::from_micros(50);
-/// A yield that took this long let another thread run.
+/// A yield that is quicker than this let no other thread run.
 const BUSY_YIELD: Duration = Duration::from_nanos(1500);
 /// A yield that took this long lost a time slice to a thread that computes. A sleeper is better off.
 const SLOW_YIELD: Duration = Duration::from_millis(2);
@@ -170,6 +172,13 @@ pub(super) fn linger_in_crowd<T>(
     })
 }
 
+/// Whether a yield that `took` this long switched threads. Where system calls are slow, it takes the
+/// time of up to two of them if it did not, and of five if it did (on a Xeon with page table isolation).
+#[inline]
+fn let_another_run(took: Duration, system_call_time: impl FnOnce() -> Duration) -> bool {
+    took > BUSY_YIELD && took > 3 * system_call_time()
+}
+
 impl Patience {
     pub fn suspend(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.streak.set(0);
@@ -235,7 +244,7 @@ impl Patience {
         thread::yield_now();
         let after = Instant::now();
         let took = after - before;
-        self.is_crowded.set(took > BUSY_YIELD);
+        self.is_crowded.set(let_another_run(took, cpu::system_call_time));
         let quick = self.since_slow_yield.get();
         self.since_slow_yield.set(if took > SLOW_YIELD { 0 } else { quick.saturating_add(1) });
         if took > SLOW_YIELD && quick < SLOW_YIELDS_APART {
@@ -263,6 +272,15 @@ mod tests {
         assert!(linger_in_crowd(look, || false).is_none());
         assert!(!PATIENCE.with(|patience| patience.yields_in_calls.get()));
         looks
+    }
+
+    #[test]
+    fn slow_system_calls_are_not_taken_for_a_crowd() {
+        let switched = |took, system_call| {
+            let_another_run(Duration::from_nanos(took), || Duration::from_nanos(system_call))
+        };
+        assert!(!switched(700, 100) && switched(2000, 100));
+        assert!(!switched(2400, 1100) && switched(5900, 1100));
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! Cores.
 
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -13,6 +16,20 @@ pub(crate) fn available() -> usize {
 #[inline]
 pub(crate) fn current() -> u32 {
     rustix::thread::sched_getcpu() as u32
+}
+
+/// The time to enter the kernel and leave it. Defences against speculation make it vary tenfold.
+pub(crate) fn system_call_time() -> Duration {
+    static TIME: LazyLock<Duration> = LazyLock::new(|| {
+        let time_one = |_| {
+            let start = Instant::now();
+            let _ = rustix::process::getppid();
+            start.elapsed()
+        };
+        // The least of a few, since any one may be interrupted.
+        (0..16).map(time_one).min().unwrap_or_default()
+    });
+    *TIME
 }
 
 /// Confines the calling thread to `core`.
