@@ -74,7 +74,12 @@ pub(crate) fn run_partial(
 fn is_short(plan: &Plan<'_>) -> bool {
     let written = if plan.is_addressed() { plan.size - 1 } else { 1 } * plan.longest;
     // Nobody else reads a lone rank's slot, so to publish costs it little.
-    (written <= FLAT_PUBLISHED || plan.size == 1) && plan.size * plan.longest <= FLAT_READ
+    (written <= FLAT_PUBLISHED || plan.size == 1) && reads_little(plan)
+}
+
+#[inline(always)]
+fn reads_little(plan: &Plan<'_>) -> bool {
+    plan.size * plan.longest <= FLAT_READ
 }
 
 /// A call that [`run`] would carry out flat, for a caller that takes the step itself.
@@ -136,7 +141,13 @@ async fn carry_out_long(
         }
     }
     plan.call.complete_input();
-    staged::run(host, plan, start).await.map(|()| Algorithm::Staged)
+    if forced != Some(Algorithm::Staged) && reads_little(plan) {
+        // This is one piece, and so one step where the other ways to stage it take two.
+        staged::pass_on(host, plan, start).await?;
+    } else {
+        staged::run(host, plan, start).await?;
+    }
+    Ok(Algorithm::Staged)
 }
 
 async fn work_on_loans(host: &impl Host, plan: &Plan<'_>, loans: &[Loan]) -> Result<()> {

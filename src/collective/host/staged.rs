@@ -65,7 +65,7 @@ fn anyone_lent(host: &impl Host) -> Result<bool> {
 }
 
 /// A flat round for each piece.
-async fn pass_on(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
+pub(super) async fn pass_on(host: &impl Host, plan: &Plan<'_>, start: Start) -> Result<()> {
     // A writer that waits for its readers at every step gains by fewer steps, if there are many.
     let len = lane_len(plan);
     let len = if plan.lanes() == 1 && plan.longest >= 16 * len { 2 * len } else { len };
