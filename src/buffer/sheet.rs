@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use super::pool::{Block, Claimant, Contents, Pool};
 use crate::error::Result;
 use crate::region::Region;
-use crate::sys::memory;
+use crate::sys::{copy, memory};
 
 const SHEET_BYTES: usize = 64 << 10;
 /// As many as fill a second-level cache of 1 MiB.
@@ -52,6 +52,14 @@ impl Sheet {
         let piece = self.rest.get(0..bytes)?;
         self.rest = self.rest.slice(bytes.next_multiple_of(LINE)..self.rest.len());
         Some(piece)
+    }
+
+    /// Gets the next `bytes` ready to be published, if there is room.
+    #[inline]
+    pub fn prepare(&self, bytes: usize) {
+        if let Some(piece) = self.rest.get(0..bytes) {
+            copy::prepare_to_publish(piece.as_ptr(), bytes);
+        }
     }
 }
 

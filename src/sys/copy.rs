@@ -8,6 +8,8 @@ use super::stores::{self, Stores};
 /// Below this, `memcpy` uses vector loops of its own.
 const LONG: usize = 2048;
 /// From this length up, bypassing the caches can make up for the trip to memory.
+pub(crate) const STREAMABLE: usize = 1 << 10;
+/// From this length up, the string instruction can make up for its slow start.
 const CONTESTED: usize = 8 << 10;
 /// Work that goes through this many bytes would only push itself out of the caches.
 pub(crate) const UNCACHED: usize = 16 << 20;
@@ -43,9 +45,11 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
 pub(crate) unsafe fn by_fastest(role: Role, source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if len < CONTESTED {
-            return by_vectors(source, target, len);
-        }
+        let role = match len {
+            CONTESTED.. => role,
+            STREAMABLE.. if role == Role::Publish => Role::PublishShort,
+            _ => return by_vectors(source, target, len),
+        };
         stores::with_fastest(role, len, |kind| match kind {
             Stores::Vector => by_vectors(source, target, len),
             Stores::String => by_string(source, target, len),
@@ -119,6 +123,14 @@ pub(crate) fn prepare(target: *mut u8, len: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (target, len);
+}
+
+/// As [`prepare`], for a short copy in [`Role::Publish`], unless that will bypass the caches.
+#[inline]
+pub(crate) fn prepare_to_publish(target: *mut u8, len: usize) {
+    if len < CONTESTED && stores::winner(Role::PublishShort) != Stores::Streaming {
+        prepare(target, len);
+    }
 }
 
 /// Starts on the lines of a short read ahead of time.

@@ -7,10 +7,11 @@ use super::ring::FRONT;
 use crate::buffer::Sheet;
 use crate::buffer::pool::Pool;
 use crate::region::Region;
+use crate::sys::copy::STREAMABLE;
 use crate::wire::{Head, MAX_PAYLOAD};
 
 /// From this length up a payload goes in a [`Sheet`], since the ring comes round too soon for it.
-const IN_SHEET: usize = 8 << 10;
+const IN_SHEET: usize = STREAMABLE;
 
 pub(super) struct Outbox {
     producer: Producer,
@@ -96,8 +97,10 @@ impl Outbox {
     /// Gets ready for another payload of `len` bytes.
     #[inline(always)]
     pub fn prepare(&self, len: usize) {
-        if (FRONT + 1..IN_SHEET).contains(&len) {
-            self.producer.prepare(len);
+        match len {
+            ..=FRONT => {}
+            IN_SHEET.. => self.sheets.back().iter().for_each(|(sheet, _)| sheet.prepare(len)),
+            _ => self.producer.prepare(len),
         }
     }
 
