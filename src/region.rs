@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::sys::copy::{Role, UNCACHED, by_fastest, by_vectors, copy, stream};
+use crate::sys::copy::{Role, UNCACHED, by_fastest, by_vectors, copy, uncached};
 
 /// Bytes that an operation may read, and write unless they are its input.
 ///
@@ -95,7 +95,7 @@ impl Region {
             _ if self.start == source.start => {}
             // SAFETY: as in `copy_from`.
             _ if footprint >= UNCACHED => unsafe {
-                stream(source.as_ptr(), self.as_ptr(), self.len)
+                uncached(source.as_ptr(), self.as_ptr(), self.len)
             },
             Owner::Us => self.copy_from(source),
             Owner::Peer => self.publish_from(source),

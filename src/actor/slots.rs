@@ -22,7 +22,7 @@ use crate::buffer::pool::{Block, Claimant, Contents};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Wire;
 use crate::region::Region;
-use crate::sys::copy;
+use crate::sys::prefetch;
 use crate::transport::shm::Published;
 use crate::wire::{Body, Signature};
 
@@ -239,7 +239,10 @@ impl Slots {
         for local in self.seen.get()..members.local.len() {
             if local != members.local_rank {
                 let Some((half, stamp)) = self.arrived(local) else { return Ok(false) };
-                copy::fetch(half.inline().as_ptr().wrapping_add(BESIDE_STAMP), self.expected.get());
+                prefetch::for_reading(
+                    half.inline().as_ptr().wrapping_add(BESIDE_STAMP),
+                    self.expected.get(),
+                );
                 let signature =
                     Signature([half.signature[0].load(Relaxed), half.signature[1].load(Relaxed)]);
                 if signature != ours || stamp != self.stamp(sequence) {

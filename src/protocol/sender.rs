@@ -13,7 +13,7 @@ use crate::region::Region;
 use crate::wire::{Body, Channel, MAX_PAYLOAD, Offer, Place, Split, TransferId};
 
 /// From this length up, a second copy costs more than the answer to an offer. They cost the same at
-/// about 4 KiB on an AMD EPYC 9004, and at 8 KiB on a 9005.
+/// about 4 KiB on an AMD EPYC 9004 and a Skylake Xeon, and at 8 KiB on an EPYC 9005.
 const READ_IN_PLACE: usize = 6 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

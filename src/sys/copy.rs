@@ -2,6 +2,7 @@
 //!
 //! The figures are from an AMD EPYC 9004, unless they name another CPU.
 
+use super::prefetch::{self, Lookahead};
 pub(crate) use super::stores::Role;
 use super::stores::{self, Stores};
 
@@ -25,7 +26,8 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         match len {
-            _ if 2 * len >= UNCACHED => stream(source, target, len),
+            _ if 2 * len >= UNCACHED => uncached(source, target, len),
+            _ if Lookahead::over(len).pays() => by_vectors(source, target, len),
             _ if len > LONG && is_awkward() => by_fastest(Role::Shift, source, target, len),
             _ => target.copy_from(source, len),
         }
@@ -73,12 +75,27 @@ pub(crate) unsafe fn by_vectors(source: *const u8, target: *mut u8, len: usize) 
     }
 }
 
+/// As [`copy`], as part of work that is too large for the caches.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline]
+pub(crate) unsafe fn uncached(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match Lookahead::over(len).pays() {
+            true => by_vectors(source, target, len),
+            false => stream(source, target, len),
+        }
+    }
+}
+
 /// As [`copy`], past the caches.
 ///
 /// # Safety
 /// As for `ptr::copy`.
 #[inline]
-pub(crate) unsafe fn stream(source: *const u8, target: *mut u8, len: usize) {
+unsafe fn stream(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         if !vectors::copy::<true>(source, target, len) {
@@ -111,44 +128,19 @@ unsafe fn by_string(source: *const u8, target: *mut u8, len: usize) {
     unsafe { target.copy_from(source, len) }
 }
 
-/// Takes the lines of a short copy back from their last reader ahead of time.
-#[inline]
-pub(crate) fn prepare(target: *mut u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for at in (0..len).step_by(64) {
-        // SAFETY: a prefetch changes no memory and never faults, and older CPUs ignore this one.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) target.wrapping_add(at), options(nostack, preserves_flags));
-        }
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (target, len);
-}
-
-/// As [`prepare`], for a short copy in [`Role::Publish`], unless that will bypass the caches.
+/// Fetches the lines of a short copy in [`Role::Publish`], unless that will bypass the caches.
 #[inline]
 pub(crate) fn prepare_to_publish(target: *mut u8, len: usize) {
     if len < CONTESTED && stores::winner(Role::PublishShort) != Stores::Streaming {
-        prepare(target, len);
+        prefetch::for_writing(target, len);
     }
-}
-
-/// Starts on the lines of a short read ahead of time.
-#[inline]
-pub(crate) fn fetch(source: *const u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for at in (0..len).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch changes no memory and never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(source.wrapping_add(at).cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (source, len);
 }
 
 #[cfg(target_arch = "x86_64")]
 mod vectors {
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+
+    use crate::sys::prefetch::{self, Lookahead};
 
     type Block = [__m256i; 4];
 
@@ -195,6 +187,15 @@ mod vectors {
                 }
                 at += 4 * quarter;
             }
+            let lookahead = Lookahead::over(len);
+            while let Some(ahead) = lookahead.of(at, size_of::<Block>()) {
+                prefetch::for_reading(source.add(ahead), size_of::<Block>());
+                if !STREAMS {
+                    prefetch::for_writing(target.add(ahead), size_of::<Block>());
+                }
+                copy_block(at);
+                at += size_of::<Block>();
+            }
             while at + size_of::<Block>() <= len {
                 copy_block(at);
                 at += size_of::<Block>();
@@ -233,7 +234,8 @@ mod tests {
             (17, 33, 39_001),
             (5, 9, (1 << 20) + 700),
         ] {
-            for copy in [super::copy, super::by_vectors, super::by_string, super::stream] {
+            use super::{by_string, by_vectors, copy, stream, uncached};
+            for copy in [copy, by_vectors, by_string, stream, uncached] {
                 let mut target = vec![0; source.len()];
                 // SAFETY: both ranges lie inside their vectors.
                 unsafe { copy(source[from..].as_ptr(), target[to..].as_mut_ptr(), len) };

@@ -4,5 +4,6 @@ pub(crate) mod copy;
 pub(crate) mod cpu;
 pub(crate) mod doorbell;
 pub(crate) mod memory;
+pub(crate) mod prefetch;
 mod stores;
 pub(crate) mod sync;

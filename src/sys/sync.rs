@@ -39,7 +39,10 @@ impl<const N: usize> SharedBytes<N> {
     /// A hint that these bytes will be written soon.
     #[inline(always)]
     pub fn prepare(&self, range: Range<usize>) {
-        super::copy::prepare(self.0.get().cast::<u8>().wrapping_add(range.start), range.len());
+        super::prefetch::for_writing(
+            self.0.get().cast::<u8>().wrapping_add(range.start),
+            range.len(),
+        );
     }
 
     /// # Safety
