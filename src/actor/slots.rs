@@ -217,6 +217,7 @@ impl Slots {
         // Release: pairs with the load in `arrived`.
         half.stamp.store(self.stamp(sequence), Release);
         notify(peers);
+        self.staging.borrow_mut().prepare(1 - self.parity());
     }
 
     /// The half of the last step, if `local` has published it.

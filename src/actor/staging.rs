@@ -14,6 +14,8 @@ pub(super) struct Staging {
     /// By half of the slot.
     fixed: [Option<Block>; 2],
     moving: [Option<Sheet>; 2],
+    /// The length of the payload that is being written, if it is in a sheet.
+    moved: Option<usize>,
     workspace: Option<Block>,
 }
 
@@ -30,10 +32,19 @@ impl Staging {
         if bytes < MOVES_FROM * readers {
             return fit(&mut self.fixed[half], pool, bytes);
         }
+        self.moved = Some(bytes);
         let sheet = &mut self.moving[half];
         match sheet.as_mut().and_then(|sheet| sheet.cut(bytes)) {
             Some(payload) => Ok(payload),
             None => Ok(sheet.insert(Sheet::new(pool, bytes)?).cut(bytes).expect("it fits")),
+        }
+    }
+
+    /// Gets `half` ready for a payload like the one just published, while the peers read that.
+    #[inline(always)]
+    pub fn prepare(&mut self, half: usize) {
+        if let (Some(bytes), Some(sheet)) = (self.moved.take(), &self.moving[half]) {
+            sheet.prepare(bytes);
         }
     }
 
