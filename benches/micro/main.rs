@@ -16,6 +16,7 @@ mod ring;
 #[path = "../../src/sys"]
 mod sys {
     pub(crate) mod copy;
+    pub(crate) mod prefetch;
     mod stores;
     pub(crate) mod sync;
 }
