@@ -2,7 +2,7 @@
 //!
 //! To write to a line that another core's private cache holds takes three or four times as long as
 //! to write to one that has left it. So such data never goes where it went last time: it is cut from
-//! a *sheet*, and a used sheet rests until a megabyte of others has had its turn.
+//! a *sheet*, and a used sheet rests until others have had their turn.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -10,15 +10,23 @@ use std::sync::Mutex;
 use super::pool::{Block, Claimant, Contents, Pool};
 use crate::error::Result;
 use crate::region::Region;
+use crate::sys::processor::Processor;
 use crate::sys::{copy, memory};
 
 const SHEET_BYTES: usize = 64 << 10;
-/// As many as fill a second-level cache of 1 MiB.
-const RESTING_SHEETS: usize = 16;
 const LINE: usize = 64;
 
 /// Oldest first.
 static RESTING: Mutex<VecDeque<Block>> = Mutex::new(VecDeque::new());
+
+fn resting_sheets() -> usize {
+    match Processor::here() {
+        // There a long rest only crowds the users' data out of the cache, which costs a tenth.
+        Processor::IceLakeXeon => 4,
+        // As many as fill a second-level cache of 1 MiB.
+        Processor::SkylakeXeon | Processor::Other => 16,
+    }
+}
 
 pub(crate) struct Sheet {
     /// `None` only while it is dropped.
@@ -31,7 +39,7 @@ impl Sheet {
     /// A sheet with room for at least `bytes`.
     pub fn new(pool: &'static Pool, bytes: usize) -> Result<Self> {
         let mut resting = RESTING.lock().unwrap();
-        let has_rested = bytes <= SHEET_BYTES && resting.len() >= RESTING_SHEETS;
+        let has_rested = bytes <= SHEET_BYTES && resting.len() >= resting_sheets();
         let rested = if has_rested { resting.pop_front() } else { None };
         drop(resting);
         let block = rested.map_or_else(|| Self::fresh(pool, bytes), Ok)?;
@@ -66,7 +74,7 @@ impl Sheet {
 impl Drop for Sheet {
     fn drop(&mut self) {
         let mut resting = RESTING.lock().unwrap();
-        if resting.len() < 2 * RESTING_SHEETS {
+        if resting.len() < 2 * resting_sheets() {
             resting.extend(self.block.take_if(|block| block.region().len() == SHEET_BYTES));
         }
     }

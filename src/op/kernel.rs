@@ -59,7 +59,7 @@ unsafe fn fold_blocks<T: Element, O: Combine<T>, const N: usize>(
     let count = first.len() / size_of::<T>();
     let block_len = N * size_of::<T>();
     // A block that is shorter than a cache line would ask for the same one again.
-    let lookahead = Lookahead::over(if block_len >= 64 { first.len() } else { 0 });
+    let lookahead = Lookahead::in_fold(if block_len >= 64 { first.len() } else { 0 });
     while at + N <= count {
         if let Some(ahead) = lookahead.of(at * size_of::<T>(), block_len) {
             for source in fold.sources {

@@ -27,7 +27,7 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     unsafe {
         match len {
             _ if 2 * len >= UNCACHED => uncached(source, target, len),
-            _ if Lookahead::over(len).pays() => by_vectors(source, target, len),
+            _ if Lookahead::in_copy(len).is_best_copy() => by_vectors(source, target, len),
             _ if len > LONG && is_awkward() => by_fastest(Role::Shift, source, target, len),
             _ => target.copy_from(source, len),
         }
@@ -83,7 +83,7 @@ pub(crate) unsafe fn by_vectors(source: *const u8, target: *mut u8, len: usize) 
 pub(crate) unsafe fn uncached(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        match Lookahead::over(len).pays() {
+        match Lookahead::in_copy(len).is_best_copy() {
             true => by_vectors(source, target, len),
             false => stream(source, target, len),
         }
@@ -187,7 +187,7 @@ mod vectors {
                 }
                 at += 4 * quarter;
             }
-            let lookahead = Lookahead::over(len);
+            let lookahead = Lookahead::in_copy(len);
             while let Some(ahead) = lookahead.of(at, size_of::<Block>()) {
                 prefetch::for_reading(source.add(ahead), size_of::<Block>());
                 if !STREAMS {

@@ -5,5 +5,6 @@ pub(crate) mod cpu;
 pub(crate) mod doorbell;
 pub(crate) mod memory;
 pub(crate) mod prefetch;
+pub(crate) mod processor;
 mod stores;
 pub(crate) mod sync;

@@ -1,5 +1,7 @@
 //! Hints that bring cache lines in before they are needed. They change no memory and never fault.
 
+use super::processor::Processor;
+
 const LINE: usize = 64;
 
 /// Starts on the lines of a short read ahead of time.
@@ -31,8 +33,8 @@ pub(crate) fn for_writing(target: *mut u8, len: usize) {
 
 /// Where a loop over some bytes should prefetch, if at all.
 ///
-/// On a Skylake Xeon, a long copy or fold that prefetches takes a tenth to a fifth less time than one
-/// that leaves it to the hardware or bypasses the caches. An AMD EPYC gains nothing.
+/// On a Skylake or Ice Lake Xeon, a long loop that prefetches takes up to a fifth less time than one
+/// that leaves it to the hardware. An AMD EPYC gains nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Lookahead {
     /// Nothing from here on is fetched, since it may be another core's to work on.
@@ -46,13 +48,26 @@ impl Lookahead {
     const SHORTEST: usize = 16 << 10;
 
     #[inline(always)]
-    pub fn over(len: usize) -> Self {
-        Self { end: if len >= Self::SHORTEST && is_skylake_xeon() { len } else { 0 } }
+    pub fn in_copy(len: usize) -> Self {
+        Self::over(len, |processor| processor != Processor::Other)
+    }
+
+    /// On an Ice Lake Xeon, a fold loses as much by it within the caches as it gains beyond them.
+    #[inline(always)]
+    pub fn in_fold(len: usize) -> Self {
+        Self::over(len, |processor| processor == Processor::SkylakeXeon)
     }
 
     #[inline(always)]
-    pub fn pays(self) -> bool {
-        self.end > 0
+    fn over(len: usize, pays_on: impl FnOnce(Processor) -> bool) -> Self {
+        Self { end: if len >= Self::SHORTEST && pays_on(Processor::here()) { len } else { 0 } }
+    }
+
+    /// Whether a copy that prefetches also beats `memcpy`, and stores that bypass the caches. On an Ice
+    /// Lake Xeon it takes a tenth longer than the one, and two fifths longer than the other.
+    #[inline(always)]
+    pub fn is_best_copy(self) -> bool {
+        self.end > 0 && Processor::here() == Processor::SkylakeXeon
     }
 
     /// Where the `len` bytes start that should be fetched while those at `at` are worked on.
@@ -60,24 +75,6 @@ impl Lookahead {
     pub fn of(self, at: usize, len: usize) -> Option<usize> {
         (at + Self::DISTANCE + len <= self.end).then_some(at + Self::DISTANCE)
     }
-}
-
-/// Intel's family 6, model 85, which Cascade Lake and Cooper Lake share.
-#[cfg(target_arch = "x86_64")]
-fn is_skylake_xeon() -> bool {
-    // A hypervisor traps the instruction, so it runs once.
-    static IS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        #[allow(unused_unsafe)] // Older compilers need it.
-        // SAFETY: every x86-64 CPU has this leaf.
-        let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
-        signature & 0x0fff_0ff0 == 0x0005_0650
-    });
-    *IS
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn is_skylake_xeon() -> bool {
-    false
 }
 
 #[cfg(test)]
@@ -90,6 +87,6 @@ mod tests {
         let fetched: Vec<_> =
             (0..20_000).step_by(128).filter_map(|at| lookahead.of(at, 128)).collect();
         assert_eq!(fetched, (2048..=20_000 - 128).step_by(128).collect::<Vec<_>>());
-        assert_eq!(Lookahead::over(4096).of(0, 128), None);
+        assert_eq!(Lookahead::over(4096, |_| true).of(0, 128), None);
     }
 }
