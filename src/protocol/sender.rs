@@ -13,7 +13,8 @@ use crate::region::Region;
 use crate::wire::{Body, Channel, MAX_PAYLOAD, Offer, Place, Split, TransferId};
 
 /// From this length up, a second copy costs more than the answer to an offer. They cost the same at
-/// about 4 KiB on an AMD EPYC 9004 and a Skylake Xeon, and at 8 KiB on an EPYC 9005.
+/// about 4 KiB on an AMD EPYC 9004 and a Skylake Xeon, and at 8 KiB on an EPYC 9005. Measure with
+/// freshly written data: on an Ice Lake Xeon it gives 6–8 KiB, where the same data over again gives 2.
 const READ_IN_PLACE: usize = 6 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
