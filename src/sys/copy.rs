@@ -27,7 +27,7 @@ pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
     unsafe {
         match len {
             _ if 2 * len >= UNCACHED => uncached(source, target, len),
-            _ if Lookahead::in_copy(len).is_best_copy() => by_vectors(source, target, len),
+            _ if Lookahead::is_best_copy(len) => by_vectors(source, target, len),
             _ if len > LONG && is_awkward() => by_fastest(Role::Shift, source, target, len),
             _ => target.copy_from(source, len),
         }
@@ -83,7 +83,7 @@ pub(crate) unsafe fn by_vectors(source: *const u8, target: *mut u8, len: usize) 
 pub(crate) unsafe fn uncached(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        match Lookahead::in_copy(len).is_best_copy() {
+        match Lookahead::is_best_copy(len) {
             true => by_vectors(source, target, len),
             false => stream(source, target, len),
         }

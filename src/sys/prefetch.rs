@@ -66,8 +66,8 @@ impl Lookahead {
     /// Whether a copy that prefetches also beats `memcpy`, and stores that bypass the caches. On an Ice
     /// Lake Xeon it takes a tenth longer than the one, and two fifths longer than the other.
     #[inline(always)]
-    pub fn is_best_copy(self) -> bool {
-        self.end > 0 && Processor::here() == Processor::SkylakeXeon
+    pub fn is_best_copy(len: usize) -> bool {
+        len >= Self::SHORTEST && Processor::here() == Processor::SkylakeXeon
     }
 
     /// Where the `len` bytes start that should be fetched while those at `at` are worked on.
