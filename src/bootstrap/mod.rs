@@ -9,12 +9,14 @@ mod cards;
 mod channel;
 mod door;
 mod launcher;
+mod neighbourhood;
 mod placement;
 mod processes;
 mod role;
 mod secret_file;
 mod socket;
 mod star;
+mod table;
 mod threads;
 mod venue;
 

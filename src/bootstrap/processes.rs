@@ -1,27 +1,30 @@
 //! How ranks that are separate processes meet.
 //!
-//! They all connect to one of their number, the coordinator, and go through three rounds:
+//! They all connect to one of their number, the coordinator, and go through four rounds. What it
+//! tells a rank does not grow with the job, but for a few.
 //!
-//! 1. Each says where it runs, and learns every rank's host.
-//! 2. Each opens its sockets, and learns every rank's address.
-//! 3. Each connects to the lowest rank of its host, and learns that all have. From here on a
+//! 1. Each says where it runs, and learns who shares its host.
+//! 2. Each opens its sockets, and learns where to get the [`Table`].
+//! 3. Each host's lowest rank gets that.
+//! 4. Each connects to the lowest rank of its host, and learns that all have. From here on a
 //!    host's ranks notice a death among them without the coordinator.
 
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::cards::{DESCRIPTORS_PER_CARD, Neighbours};
-use super::channel::{Credentials, JobId};
+use super::channel::Credentials;
 use super::door::Door;
+use super::neighbourhood::Neighbourhood;
 use super::placement::{self, Machine};
 use super::socket::make_room_for_descriptors;
 use super::star::{Deadline, Hub, Seat, Spoke, Star, failure};
+use super::table::{self, Table};
 use super::venue::Venue;
-use super::{Bootstrap, Meeting, address, threads};
-use crate::config::{Config, Secret};
+use super::{Meeting, address};
+use crate::config::{Config, Secret, Transport};
 use crate::error::{Error, ErrorKind, Result};
-use crate::topology::HostId;
+use crate::topology::{HostId, Hosts};
 use crate::transport::net;
 
 /// Two lanes and a watch, each way.
@@ -46,9 +49,9 @@ struct Introduction {
     nonce: [u8; 32],
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Arrangement {
-    hosts: Vec<u32>,
+    needs_network: bool,
     /// The coordinator, as other machines know it; loopback if there are none.
     coordinator: IpAddr,
     one_machine: bool,
@@ -74,15 +77,17 @@ pub(super) async fn meet(
         settings: shared_settings(config),
         nonce: Secret::generate().0,
     };
-    let plan = job.round(introduction, |all| make_plan(&all, seat.rank, &called, config)).await?;
-    let hosts: Vec<_> = plan.hosts.iter().copied().map(HostId).collect();
-    if hosts.len() != seat.size {
-        return Err(failure("the coordinator broke the start-up protocol"));
-    }
+    let mut hosts = None;
+    let arrange = |all: Vec<Introduction>| {
+        let (plan, placed) = make_plan(&all, seat.rank, &called, config)?;
+        let by_host = Hosts::new(hosts.insert(placed).iter().copied());
+        Ok(move |rank| (plan, by_host.members(by_host.host_of(rank)).to_vec()))
+    };
+    let (plan, housemates): (Arrangement, Vec<usize>) = job.round(introduction, arrange).await?;
     let secret = invitation.credentials.secret.derive("run", &plan.nonce);
 
-    let host = Neighbourhood::open(seat, &hosts, &secret)?;
-    let bound = placement::needs_network(&hosts).then(|| match invitation.address {
+    let host = Neighbourhood::open(seat, housemates, &secret)?;
+    let bound = plan.needs_network.then(|| match invitation.address {
         _ if plan.one_machine => address::bind(plan.coordinator, config),
         Some(chosen) => address::bind(chosen, config).map_err(|error| match error.kind() {
             ErrorKind::Io => Error::new(ErrorKind::Config, format!("UNISONO_ADDRESS: {error}")),
@@ -91,15 +96,36 @@ pub(super) async fn meet(
         None => address::bind(address::facing(plan.coordinator, caller)?, config),
     });
     let (socket, own_address) = bound.transpose()?.unzip();
-    let addresses = job.round(own_address, check_addresses).await?;
+    let mut at_hand = None;
+    let tabulate = |addresses| {
+        let hosts = hosts.iter().flatten().map(|host| host.0).collect();
+        let table = at_hand.insert(Table { hosts, addresses: check_addresses(addresses)? });
+        Ok(table.sources(config.transport != Transport::Quic))
+    };
+    let source = job.round(own_address, tabulate).await?;
 
-    if socket.as_ref().is_some_and(|sockets| sockets.tcp.is_some()) {
+    let listener = socket.as_ref().and_then(|sockets| sockets.tcp.as_ref());
+    if listener.is_some() {
         make_room_for_descriptors(DESCRIPTORS_PER_PEER * seat.size);
     }
+    let credentials = Credentials { secret: secret.clone(), job: invitation.credentials.job };
+    let table = table::spread(&mut job, source, at_hand, listener, &credentials).await?;
 
-    let neighbours = host.connect(&mut job, deadline).await?;
+    let mut neighbours = tokio::select! {
+        neighbours = host.connect(deadline) => neighbours?,
+        error = job.failure() => return Err(error),
+    };
+    job.round((), |_| Ok(|_| ())).await?;
+    let table: Option<Table> = neighbours.star.round((), |_| Ok(|_| table.clone())).await?;
+    let missing = || failure("the coordinator broke the start-up protocol");
+    let Table { hosts, addresses } = table.ok_or_else(missing)?.check(seat.size)?;
     let setup = |sockets| (net::Setup::new(seat.rank, addresses, secret, config), sockets);
-    Ok(Meeting { rank: seat.rank, hosts, network: socket.map(setup), neighbours: Some(neighbours) })
+    Ok(Meeting {
+        rank: seat.rank,
+        hosts: hosts.into_iter().map(HostId).collect(),
+        network: socket.map(setup),
+        neighbours: Some(Box::new(neighbours)),
+    })
 }
 
 async fn assemble(invitation: &Invitation, deadline: Deadline) -> Result<Star> {
@@ -130,7 +156,7 @@ fn make_plan(
     coordinator: usize,
     called: &[IpAddr],
     config: &Config,
-) -> Result<Arrangement> {
+) -> Result<(Arrangement, Vec<HostId>)> {
     if let Some(rank) = all.iter().position(|other| other.settings != all[0].settings) {
         let (first, other) = (&all[0].settings, &all[rank].settings);
         let cause = format!("settings differ: rank 0 has {first}, but rank {rank} has {other}");
@@ -142,12 +168,14 @@ fn make_plan(
     let from_afar = callers.filter(|&(rank, _)| is_remote(rank)).map(|(_, &ip)| ip);
     let outside = from_afar.min_by_key(IpAddr::is_loopback);
     let loopback = called.iter().copied().find(IpAddr::is_loopback).unwrap_or(address::LOOPBACK);
-    Ok(Arrangement {
-        hosts: placement::place(&machines, config)?.iter().map(|host| host.0).collect(),
+    let hosts = placement::place(&machines, config)?;
+    let plan = Arrangement {
+        needs_network: placement::needs_network(&hosts),
         coordinator: outside.unwrap_or(loopback),
         one_machine: outside.is_none(),
         nonce: std::array::from_fn(|at| all.iter().fold(0, |sum, rank| sum ^ rank.nonce[at])),
-    })
+    };
+    Ok((plan, hosts))
 }
 
 /// Empty if the job needs no network.
@@ -163,56 +191,4 @@ fn check_addresses(addresses: Vec<Option<SocketAddr>>) -> Result<Vec<SocketAddr>
          choose addresses of one kind with UNISONO_ADDRESS"
     );
     Err(failure(cause).blaming(rank))
-}
-
-/// The ranks that share this rank's memory, not yet connected.
-struct Neighbourhood {
-    seat: Seat,
-    ranks: Vec<usize>,
-    venue: Venue,
-    credentials: Credentials,
-    /// The lowest rank's, unless it is alone.
-    door: Option<Door>,
-}
-
-impl Neighbourhood {
-    fn open(seat: Seat, hosts: &[HostId], run: &Secret) -> Result<Self> {
-        let ranks = placement::neighbours(hosts, seat.rank);
-        let secret = run.derive("host", &hosts[seat.rank].0.to_le_bytes());
-        let credentials = Credentials { job: JobId::named(&secret.to_hex()), secret };
-        let venue = Venue::on_this_host(credentials.job);
-        let listens = ranks.len() > 1 && ranks[0] == seat.rank;
-        make_room_for_descriptors((DESCRIPTORS_PER_CARD + usize::from(listens)) * ranks.len());
-        let listener = listens.then(|| venue.listen(credentials.job)).transpose();
-        let listener =
-            listener.map_err(|error| Error::io("listen for this host's ranks", error))?;
-        let door = listener.map(|listener| Door::new(listener, &credentials));
-        Ok(Self { seat, ranks, venue, credentials, door })
-    }
-
-    /// The third round. Until it ends, only `job` can tell of a neighbour's death.
-    async fn connect(self, job: &mut Star, deadline: Deadline) -> Result<Box<dyn Bootstrap>> {
-        let Self { seat, ranks, venue, credentials, door } = self;
-        let count = ranks.len();
-        let star = match door {
-            Some(door) => {
-                let convene = Hub::convene(door, seat, &ranks, deadline);
-                let (hub, ()) = tokio::try_join!(convene, job.round((), |_| Ok(())))?;
-                Star::Hub(hub)
-            }
-            None if count == 1 => {
-                job.round((), |_| Ok(())).await?;
-                return Ok(threads::alone());
-            }
-            None => {
-                let spoke = tokio::select! {
-                    spoke = Spoke::join(&venue, &credentials, Some(ranks[0]), seat, deadline) => spoke?,
-                    error = job.failure() => return Err(error),
-                };
-                job.round((), |_| Ok(())).await?;
-                Star::Spoke(spoke)
-            }
-        };
-        Ok(Box::new(Neighbours { star, count }))
-    }
 }

@@ -55,6 +55,12 @@ impl Listener {
         Self::listen(socket)
     }
 
+    /// Takes calls from `listener` too, for as long as it lives.
+    pub fn beside(listener: &std::net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        register(listener.try_clone()?.into()).map(Self)
+    }
+
     fn listen(socket: OwnedFd) -> io::Result<Self> {
         // The kernel lowers the backlog to its own limit.
         net::listen(&socket, i32::MAX)?;

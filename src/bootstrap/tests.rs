@@ -117,6 +117,23 @@ async fn processes_and_threads_are_dealt_alike() {
 }
 
 #[tokio::test]
+async fn the_table_reaches_every_host_of_a_tree_or_of_none() {
+    socket::lift_descriptor_limit();
+    let hosts = table::FAN_OUT * (table::FAN_OUT + 1) + 3;
+    for (transport, size) in [(Transport::Auto, hosts + 20), (Transport::Quic, hosts)] {
+        let config = Config { transport, virtual_hosts: hosts, ..Config::default() };
+        let meetings = Job { config, ..Job::of(size) }.all().await;
+        let networks = || meetings.iter().map(|meeting| meeting.network.as_ref().unwrap());
+        let bound =
+            networks().map(|(_, sockets)| sockets.udp.as_ref().unwrap().local_addr().unwrap());
+        let (bound, placed): (Vec<_>, Vec<_>) =
+            bound.zip((0..size).map(|rank| HostId((rank % hosts) as u32))).unzip();
+        assert!(networks().all(|(setup, _)| setup.addresses == bound));
+        assert!(meetings.iter().all(|meeting| meeting.hosts == placed));
+    }
+}
+
+#[tokio::test]
 async fn each_run_has_a_secret_of_its_own() {
     let config = Config { transport: Transport::Quic, ..Config::default() };
     let job = Job { config, ..Job::of(2) };

@@ -75,9 +75,3 @@ fn duplicate(card: &Card) -> std::io::Result<Card> {
         pid: std::process::id(),
     })
 }
-
-/// For a rank with a host to itself.
-pub(super) fn alone() -> Box<dyn Bootstrap> {
-    let (sender, incoming) = unbounded_channel();
-    Box::new(Mailboxes { rank: 0, incoming, outgoing: vec![(0, sender)] })
-}

@@ -1,6 +1,7 @@
 //! Which ranks of a communicator share memory.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 /// Equal for the ranks of a job that share memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,23 +13,30 @@ pub(crate) struct Hosts {
     members: Vec<Vec<usize>>,
     host_of: Vec<usize>,
     contiguous: bool,
+    sizes: RangeInclusive<usize>,
 }
 
 impl Hosts {
     /// `ids` has each rank's host, in rank order.
     pub fn new(ids: impl IntoIterator<Item = HostId>) -> Self {
         let mut numbers = HashMap::new();
-        let mut hosts = Self { members: Vec::new(), host_of: Vec::new(), contiguous: true };
+        let (mut members, mut host_of) = (Vec::<Vec<_>>::new(), Vec::new());
         for (rank, id) in ids.into_iter().enumerate() {
             let host = *numbers.entry(id).or_insert_with(|| {
-                hosts.members.push(Vec::new());
-                hosts.members.len() - 1
+                members.push(Vec::new());
+                members.len() - 1
             });
-            hosts.members[host].push(rank);
-            hosts.host_of.push(host);
+            members[host].push(rank);
+            host_of.push(host);
         }
-        hosts.contiguous = hosts.host_of.is_sorted();
-        hosts
+        let lens = || members.iter().map(Vec::len);
+        let sizes = lens().min().unwrap_or(0)..=lens().max().unwrap_or(0);
+        Self { contiguous: host_of.is_sorted(), sizes, members, host_of }
+    }
+
+    /// The fewest ranks that a host has, and the most.
+    pub fn sizes(&self) -> &RangeInclusive<usize> {
+        &self.sizes
     }
 
     #[inline]

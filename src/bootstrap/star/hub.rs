@@ -1,10 +1,11 @@
 //! The centre of a star.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -23,12 +24,33 @@ pub(in crate::bootstrap) struct Hub {
     seat: Seat,
     pub deadline: Deadline,
     members: BTreeMap<usize, Member>,
+    /// How many of them have given their part.
+    parts: usize,
+    woken: Arc<Mutex<Woken>>,
 }
 
 struct Member {
     channel: Channel,
     /// Its part in the coming round.
     part: Option<Vec<u8>>,
+    waker: Waker,
+}
+
+/// The members whose channels may have something, so that a wake-up need not look at all.
+#[derive(Default)]
+struct Woken {
+    ranks: BTreeSet<usize>,
+    hub: Option<Waker>,
+}
+
+struct MemberWaker(usize, Arc<Mutex<Woken>>);
+
+impl Wake for MemberWaker {
+    fn wake(self: Arc<Self>) {
+        let mut woken = self.1.lock().unwrap();
+        woken.ranks.insert(self.0);
+        woken.hub.take().into_iter().for_each(Waker::wake);
+    }
 }
 
 /// What ends a wait before its time.
@@ -45,7 +67,8 @@ impl Hub {
         ranks: &[usize],
         deadline: Deadline,
     ) -> Result<Self> {
-        let mut hub = Self { seat, deadline, members: BTreeMap::new() };
+        let mut hub =
+            Self { seat, deadline, members: BTreeMap::new(), parts: 0, woken: Arc::default() };
         let outcome = hub.admit_all(&mut door, ranks).await;
         hub.share_failure(outcome).await?;
         Ok(hub)
@@ -99,7 +122,9 @@ impl Hub {
         } else if ranks.binary_search(&rank).is_err() {
             format!("a process claims to be rank {rank}, which is not expected")
         } else {
-            self.members.insert(rank, Member { channel, part: None });
+            let waker = Waker::from(Arc::new(MemberWaker(rank, self.woken.clone())));
+            waker.wake_by_ref();
+            self.members.insert(rank, Member { channel, part: None, waker });
             return Ok(());
         };
         let error = failure(cause).blaming(rank);
@@ -109,10 +134,18 @@ impl Hub {
 
     /// Stores the parts that have come, and is ready only when there is trouble.
     fn poll_members(&mut self, cx: &mut Context<'_>) -> Poll<Trouble> {
-        for (&rank, member) in &mut self.members {
-            while let Poll::Ready(received) = member.channel.poll_receive(cx) {
+        let mut woken = self.woken.lock().unwrap();
+        woken.hub = Some(cx.waker().clone());
+        let ranks = std::mem::take(&mut woken.ranks);
+        drop(woken);
+        for rank in ranks {
+            let Some(Member { channel, part, waker }) = self.members.get_mut(&rank) else {
+                continue;
+            };
+            while let Poll::Ready(received) = channel.poll_receive(&mut Context::from_waker(waker))
+            {
                 match value_from(rank, received) {
-                    Ok(part) => member.part = Some(part),
+                    Ok(value) => self.parts += usize::from(part.replace(value).is_none()),
                     Err(trouble) => return Poll::Ready(trouble),
                 }
             }
@@ -131,7 +164,7 @@ impl Hub {
     pub async fn gather<P: DeserializeOwned>(&mut self, own: P) -> Result<Vec<P>> {
         let Deadline { at, allowed } = self.deadline;
         let all_in = poll_fn(|cx| match self.poll_members(cx) {
-            Poll::Pending if self.members.values().all(|m| m.part.is_some()) => Poll::Ready(None),
+            Poll::Pending if self.parts == self.members.len() => Poll::Ready(None),
             trouble => trouble.map(Some),
         });
         if let Some(trouble) =
@@ -140,19 +173,20 @@ impl Hub {
             let silent = self.members.iter().filter(|(_, member)| member.part.is_none());
             return Err(trouble.explain(&silent.map(|(&rank, _)| rank).collect::<Vec<_>>()));
         }
+        self.parts = 0;
         let parts = self.members.values_mut().filter_map(|member| member.part.take());
         let mut parts = parts.map(|part| decode(&part)).collect::<Result<Vec<P>>>()?;
         parts.insert(self.members.range(..self.seat.rank).count(), own);
         Ok(parts)
     }
 
-    pub async fn broadcast(&mut self, value: &impl Serialize) -> Result<()> {
-        let message = Message::encode_value(value)?;
+    /// Sends each spoke its answer, and gives the hub's own.
+    pub async fn scatter<A: Serialize>(&mut self, mut answer: impl FnMut(usize) -> A) -> Result<A> {
         for rank in self.spokes() {
-            let outcome = self.send_encoded(rank, &message, &[]).await;
+            let outcome = self.send(rank, &answer(rank), &[]).await;
             self.share_failure(outcome).await?;
         }
-        Ok(())
+        Ok(answer(self.seat.rank))
     }
 
     pub async fn send(
@@ -161,15 +195,7 @@ impl Hub {
         value: &impl Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<()> {
-        self.send_encoded(rank, &Message::encode_value(value)?, descriptors).await
-    }
-
-    async fn send_encoded(
-        &mut self,
-        rank: usize,
-        message: &[u8],
-        descriptors: &[BorrowedFd<'_>],
-    ) -> Result<()> {
+        let message = &Message::encode_value(value)?;
         let Deadline { at, allowed } = self.deadline;
         match timeout_at(at, self.channel(rank).send(message, descriptors)).await {
             Ok(sent) => sent.map_err(|error| lost(name_ranks(&[rank]), &error).blaming(rank)),
@@ -177,7 +203,7 @@ impl Hub {
         }
     }
 
-    /// Waits for one spoke's next message, whatever it says.
+    /// Waits for one spoke's last message, whatever it says.
     pub async fn acknowledgement(&mut self, rank: usize) -> Result<()> {
         let Deadline { at, allowed } = self.deadline;
         let outcome = match timeout_at(at, self.channel(rank).receive()).await {

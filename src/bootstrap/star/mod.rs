@@ -25,11 +25,11 @@ pub(super) enum Star {
 }
 
 impl Star {
-    /// Every rank gives a part. The hub combines them, in rank order, and all get the outcome.
-    pub async fn round<P, A>(
+    /// Every rank gives a part. The hub combines them, in rank order, into an answer for each rank.
+    pub async fn round<P, A, Answer: FnMut(usize) -> A>(
         &mut self,
         part: P,
-        combine: impl FnOnce(Vec<P>) -> Result<A>,
+        combine: impl FnOnce(Vec<P>) -> Result<Answer>,
     ) -> Result<A>
     where
         P: Serialize + DeserializeOwned,
@@ -39,8 +39,7 @@ impl Star {
             Self::Hub(hub) => {
                 let outcome = hub.gather(part).await.and_then(combine);
                 let answer = hub.share_failure(outcome).await?;
-                hub.broadcast(&answer).await?;
-                Ok(answer)
+                hub.scatter(answer).await
             }
             Self::Spoke(spoke) => {
                 spoke.send(&part, &[]).await?;
@@ -87,11 +86,11 @@ impl Message {
     }
 }
 
-fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     codec::encode::<MAX_MESSAGE>(value)
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     codec::decode::<MAX_MESSAGE, T>(bytes)
 }
 

@@ -7,6 +7,7 @@
 //! It applies where there are several hosts and one has several ranks. Folding host by host is rank
 //! order only if each host's ranks are consecutive; otherwise the operator must be commutative.
 
+mod alltoall;
 mod leaders;
 
 use super::message::{self, FAN, Partition};
@@ -25,10 +26,11 @@ const SHORTEST_SLICE: usize = 256 << 10;
 pub(super) fn applies(call: &Call, hosts: &Hosts, ranks: usize) -> bool {
     use Kind::*;
     (2..ranks).contains(&hosts.count())
-        && matches!(
-            call.kind,
-            Barrier | Bcast | Reduce | Allreduce | ReduceScatter | Allgather | Allgatherv
-        )
+        && match call.kind {
+            Barrier | Bcast | Reduce | Allreduce | ReduceScatter | Allgather | Allgatherv => true,
+            Alltoall => alltoall::pays(call, hosts, ranks),
+            _ => false,
+        }
         && (hosts.are_contiguous() || !call.is_ordered())
 }
 
@@ -46,6 +48,7 @@ pub(super) async fn run(
         Kind::Reduce => levels.reduce().await,
         Kind::Allreduce => levels.allreduce().await,
         Kind::ReduceScatter => levels.reduce_scatter().await,
+        Kind::Alltoall => Box::pin(levels.alltoall()).await,
         _ => levels.allgather().await,
     }
 }
@@ -83,8 +86,8 @@ impl<L: Link, H: Host> Levels<'_, L, H> {
     }
 
     async fn allreduce(&self) -> Result<()> {
-        let fewest = (0..self.hosts.count()).map(|host| self.hosts.members(host).len()).min();
-        if let slices @ 2.. = fewest.unwrap_or(1).min(self.call.input.len() / SHORTEST_SLICE) {
+        let fewest = *self.hosts.sizes().start();
+        if let slices @ 2.. = fewest.min(self.call.input.len() / SHORTEST_SLICE) {
             return Box::pin(self.allreduce_in_slices(slices)).await;
         }
         let sum = self.sum_of_host(Some(self.call.output)).await?;

@@ -167,3 +167,18 @@ fn several_ranks_of_a_host_share_the_traffic_of_a_long_sum() {
         assert_eq!(senders, [0, 1, 2, 3, 4, 6]);
     }
 }
+
+#[test]
+fn small_blocks_of_an_alltoall_cross_between_leaders_alone() {
+    for ranks in 4..=33 {
+        let placement: Vec<_> =
+            (0..ranks).map(|rank| rank % (2 + ranks % 3).min(ranks / 2)).collect();
+        let outcome = placed(Alltoall, None, &placement, ranks as usize % 4, 5).check();
+        assert_eq!(outcome.results[0], Hierarchical, "on {placement:?}");
+        let leads = |rank: usize| rank == placement[rank] as usize;
+        let mut crossing =
+            outcome.traffic.iter().filter(|it| placement[it.from] != placement[it.to]);
+        assert!(crossing.all(|message| leads(message.from) && leads(message.to)));
+    }
+    assert_eq!(placed(Alltoall, None, &[0, 0, 1, 1], 20_000, 5).check().results[0], Pairwise);
+}

@@ -59,10 +59,13 @@ pub(super) fn let_a_packet_through(controller: &dyn Controller) {
 }
 
 impl CappedCubic {
+    fn senders(&self) -> u64 {
+        self.factory.shares.strong_count().max(2) as u64 - 1
+    }
+
     fn ceiling(&self) -> u64 {
-        let senders = self.factory.shares.strong_count().max(2) as u64 - 1;
         // quinn sends nothing unless the window has room for more than a whole datagram.
-        (self.factory.capacity / senders).min(QUEUE).max(3 * self.mtu) + self.path / senders
+        (self.factory.capacity / self.senders()).min(QUEUE).max(3 * self.mtu) + self.path
     }
 }
 
@@ -73,7 +76,12 @@ impl Controller for CappedCubic {
     }
 
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
-        self.path = rtt.min().saturating_sub(LOCAL).as_micros() as u64 * BYTES_PER_MICROSECOND;
+        let most = rtt.min().saturating_sub(LOCAL).as_micros() as u64 * BYTES_PER_MICROSECOND;
+        // What a round trip takes beyond the shortest is spent in queues (Brakmo and Peterson, "TCP
+        // Vegas", 1995). Between busy hosts that is nearly all of it, however long the shortest.
+        let unqueued = rtt.min().div_duration_f32(rtt.get()).min(1.0);
+        let travelling = self.cubic.window().min(self.ceiling()) as f32 * unqueued;
+        self.path = (travelling as u64).min(most / self.senders());
         if self.cubic.window() < self.ceiling() {
             self.cubic.on_ack(now, sent, bytes, idle, rtt);
         }

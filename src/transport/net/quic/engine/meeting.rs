@@ -221,6 +221,7 @@ impl Engine {
     pub(super) fn forget(&mut self, handle: ConnectionHandle) {
         if self.connections[handle.0].take().is_some() {
             self.endpoint.handle_event(handle, EndpointEvent::drained());
+            self.timers.remove(handle);
             for turns in [&mut self.to_read, &mut self.to_write, &mut self.to_answer] {
                 turns.remove(handle);
             }

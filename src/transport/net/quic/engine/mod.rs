@@ -1,6 +1,7 @@
 //! All of a rank's connections, and the order in which they get to read and write.
 
 mod meeting;
+mod timers;
 mod turns;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use bytes::BytesMut;
 use quinn_proto::{ConnectionHandle, DatagramEvent, EcnCodepoint, Endpoint, Transmit};
 use quinn_udp::RecvMeta;
 
+use self::timers::Timers;
 use self::turns::Turns;
 use super::connection::{Connection, Farewell};
 use super::inbox::{Arrival, Verdict};
@@ -82,8 +84,7 @@ pub(in crate::transport::net) struct Engine {
     answer_by: Instant,
     /// Whether one of those has frames of a burst, which the next poll sends.
     holds_frames: bool,
-    /// No connection has a timer before this.
-    next_timer: Instant,
+    timers: Timers,
     timers_ran_at: Instant,
     /// What comes ahead of the lanes: news of calls, and what the keeper has set aside.
     pending: Vec<(usize, Arrival)>,
@@ -172,7 +173,7 @@ impl Engine {
             to_answer: Turns::default(),
             answer_by: now,
             holds_frames: false,
-            next_timer: now + LONGEST_TIMEOUT,
+            timers: Timers::default(),
             timers_ran_at: Instant::now(),
             pending: Vec::new(),
             set_aside_bytes: 0,
@@ -308,40 +309,6 @@ impl Engine {
         }
     }
 
-    pub fn run_timers(&mut self, now: Instant, unread: Unread) {
-        if now < self.next_timer {
-            return;
-        }
-        let due = self.next_timer.max(std::mem::replace(&mut self.timers_ran_at, now));
-        // Not even the keeper ran, so this process was suspended, probably with the whole job.
-        let missed = Some(now - due).filter(|&missed| missed > self.timeout / 4);
-        // An answer may be waiting behind other datagrams. A flood of them buys only so much time.
-        let longest_silence = self.timeout * if unread == Unread::Maybe { 2 } else { 1 };
-        for handle in (0..self.connections.len()).map(ConnectionHandle) {
-            let Some(connection) = &mut self.connections[handle.0] else { continue };
-            if let Some(missed) = missed {
-                connection.forgive_silence(missed, now);
-            }
-            if connection.ending.is_some() || now < connection.deadline(self.timeout) {
-                continue;
-            }
-            if connection.silence(now) >= longest_silence {
-                self.time_out(now, handle);
-            } else {
-                connection.run_timers(now, self.timeout);
-                self.to_write.push(handle);
-                self.react(now, handle);
-            }
-        }
-        self.find_next_timer(now);
-    }
-
-    fn find_next_timer(&mut self, now: Instant) {
-        let live = self.connections.iter_mut().flatten().filter(|it| it.ending.is_none());
-        let deadlines = live.map(|connection| connection.deadline(self.timeout));
-        self.next_timer = deadlines.min().unwrap_or(now + LONGEST_TIMEOUT);
-    }
-
     /// Moves a share of what has come to `arrivals`. True if anything has happened lately.
     pub fn collect(&mut self, arrivals: &mut Vec<(usize, Arrival)>) -> bool {
         arrivals.append(&mut self.pending);
@@ -427,7 +394,12 @@ impl Engine {
         }
         if now > self.shares_checked_at + SHARE_TIME {
             self.shares_checked_at = now;
-            self.shares.retain(|_, (since, _)| now < *since + SHARE_TIME);
+            self.shares.retain(|&peer, (since, _)| {
+                if self.peers[peer].present().is_some_and(|it| it.outbox.owed() >= MUCH) {
+                    *since = now;
+                }
+                now < *since + SHARE_TIME
+            });
         }
         if now >= self.answer_by {
             self.stop_waiting();
@@ -461,7 +433,7 @@ impl Engine {
                 self.to_write.push(handle);
             }
             if connection.ending.is_none() {
-                self.next_timer = self.next_timer.min(connection.deadline(self.timeout));
+                self.timers.bring_forward(handle, connection.deadline(self.timeout));
             }
         }
     }
@@ -470,7 +442,7 @@ impl Engine {
     pub fn settle(&mut self, now: Instant) {
         self.stop_waiting();
         self.transmit(now);
-        self.find_next_timer(now);
+        self.correct_first_timer();
     }
 
     /// When there is next work that no datagram announces.
@@ -482,9 +454,9 @@ impl Engine {
         } else if !self.to_write.is_empty() {
             now
         } else if !self.to_answer.is_empty() {
-            self.next_timer.min(self.answer_by)
+            self.next_timer(now).min(self.answer_by)
         } else {
-            self.next_timer
+            self.next_timer(now)
         }
     }
 
