@@ -99,7 +99,8 @@ pub(super) async fn meet(
     let mut at_hand = None;
     let tabulate = |addresses| {
         let hosts = hosts.iter().flatten().map(|host| host.0).collect();
-        let table = at_hand.insert(Table { hosts, addresses: check_addresses(addresses)? });
+        let table = Table { hosts, addresses: check_addresses(addresses)? };
+        let table = at_hand.insert(table.check(seat.size)?);
         Ok(table.sources(config.transport != Transport::Quic))
     };
     let source = job.round(own_address, tabulate).await?;
@@ -111,10 +112,7 @@ pub(super) async fn meet(
     let credentials = Credentials { secret: secret.clone(), job: invitation.credentials.job };
     let table = table::spread(&mut job, source, at_hand, listener, &credentials).await?;
 
-    let mut neighbours = tokio::select! {
-        neighbours = host.connect(deadline) => neighbours?,
-        error = job.failure() => return Err(error),
-    };
+    let mut neighbours = job.unless_it_fails(host.connect(deadline)).await??;
     job.round((), |_| Ok(|_| ())).await?;
     let table: Option<Table> = neighbours.star.round((), |_| Ok(|_| table.clone())).await?;
     let missing = || failure("the coordinator broke the start-up protocol");

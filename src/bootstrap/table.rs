@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::channel::{Channel, Credentials, Side};
 use super::door::Door;
@@ -20,6 +21,8 @@ use crate::error::Result;
 pub(super) const FAN_OUT: usize = 8;
 /// Far longer than a handshake takes, unless its packets are dropped.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// The same for the table, which the parent may be waiting for too.
+const TABLE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Both are by rank. There are no addresses in a job that needs no network.
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,10 +84,7 @@ pub(super) async fn spread(
     let table = match source {
         Source::Here(table) => Some(table),
         Source::Leader => None,
-        Source::Parent(parent) => tokio::select! {
-            table = fetch(parent, credentials) => table,
-            error = job.failure() => return Err(error),
-        },
+        Source::Parent(parent) => job.unless_it_fails(fetch(parent, credentials)).await?,
     };
     offer.send_replace(Some(encode(&table)?));
     let make_up =
@@ -107,7 +107,7 @@ async fn serve(mut door: Door, offered: watch::Receiver<Option<Vec<u8>>>) {
 
 async fn fetch(parent: SocketAddr, credentials: &Credentials) -> Option<Table> {
     let call = async { Channel::open(Stream::tcp(parent).await?, Side::Caller, credentials).await };
-    let mut channel = tokio::time::timeout(PATIENCE, call).await.ok()?.ok()?;
+    let mut channel = timeout(PATIENCE, call).await.ok()?.ok()?;
     channel.send(&[], &[]).await.ok()?;
-    decode(&channel.receive().await.ok()?).ok()?
+    decode(&timeout(TABLE_PATIENCE, channel.receive()).await.ok()?.ok()?).ok()?
 }

@@ -155,9 +155,7 @@ impl Hub {
 
     /// Resolves once a spoke has died or run out of time.
     pub async fn failure(&mut self) -> Error {
-        let error = poll_fn(|cx| self.poll_members(cx)).await.explain(&[]);
-        self.tell_all(&error).await;
-        error
+        poll_fn(|cx| self.poll_members(cx)).await.explain(&[])
     }
 
     /// Every rank's part, in rank order.

@@ -48,14 +48,24 @@ impl Star {
         }
     }
 
-    /// Between rounds, resolves once the star has failed.
-    pub async fn failure(&mut self) -> Error {
+    /// Does `work` between two rounds.
+    pub async fn unless_it_fails<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+        let failed = async {
+            match self {
+                Self::Hub(hub) => hub.failure().await,
+                Self::Spoke(spoke) => match spoke.receive::<()>().await {
+                    Ok(()) => failure("the coordinator broke the start-up protocol"),
+                    Err(error) => error,
+                },
+            }
+        };
+        let outcome = tokio::select! {
+            done = work => Ok(done),
+            error = failed => Err(error),
+        };
         match self {
-            Self::Hub(hub) => hub.failure().await,
-            Self::Spoke(spoke) => match spoke.receive::<()>().await {
-                Ok(()) => failure("the coordinator broke the start-up protocol"),
-                Err(error) => error,
-            },
+            Self::Hub(hub) => hub.share_failure(outcome).await,
+            Self::Spoke(_) => outcome,
         }
     }
 }

@@ -304,6 +304,9 @@ impl Sink for Merge<'_> {
     fn unreachable(&mut self, peer: usize, cause: Error) {
         if let Some(cause) = self.hybrid.note_failure(self.carrier, peer, cause) {
             self.lost(peer, cause);
+        } else if self.incoming.get(&peer).is_some_and(|it| it.ended != 0 && !it.is_over) {
+            // The failed call has taken the wait for its other goodbye with it.
+            self.hybrid.tcp.await_goodbye(peer);
         }
     }
 

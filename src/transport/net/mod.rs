@@ -109,7 +109,11 @@ fn open_with(setup: Setup, sockets: Sockets, credentials: Credentials) -> Result
     Ok(match (quic, tcp) {
         (Some(quic), Some(tcp)) => Box::new(Hybrid::new(&setup, quic, tcp)),
         (Some(quic), None) => Box::new(quic),
-        (None, tcp) => Box::new(tcp.expect("a rank has a socket")),
+        (None, tcp) => {
+            let mut tcp = tcp.expect("a rank has a socket");
+            tcp.is_alone = true;
+            Box::new(tcp)
+        }
     })
 }
 

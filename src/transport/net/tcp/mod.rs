@@ -60,6 +60,8 @@ pub(super) struct Tcp {
     has_work: AtomicBool,
     /// Whether a thread may be asleep on the epoll.
     is_awaited: AtomicBool,
+    /// Whether there is no other way to any peer.
+    pub is_alone: bool,
 }
 
 #[derive(Default)]
@@ -109,7 +111,7 @@ impl Tcp {
             let connector = Connector::start(shared.clone(), listener)?;
             let sender = Mutex::new(Sender::new(setup.addresses.len(), epoll.clone(), connector));
             let (receiver, has_work, is_awaited) = Default::default();
-            Ok(Self { epoll, shared, sender, receiver, has_work, is_awaited })
+            Ok(Self { epoll, shared, sender, receiver, has_work, is_awaited, is_alone: false })
         };
         start().map_err(|error| Error::io("set up TCP", error))
     }
@@ -171,7 +173,13 @@ impl Tcp {
             Event::Watched => self.watch(peer),
             Event::Due if lock(&self.sender).is_on_standby(peer) => self.watch(peer),
             Event::Due => {}
-            // It may have spoken and closed.
+            // It may have spoken and closed, with its last frames still on their way.
+            Event::Unreachable(_)
+                if self.is_alone && caller.inboxes.iter().any(Option::is_some) =>
+            {
+                lock(&self.sender).abandon(peer);
+                self.await_goodbye(peer);
+            }
             Event::Unreachable(cause) if lock(&self.sender).is_reported(peer) => {
                 receiver.silent.push((peer, cause))
             }

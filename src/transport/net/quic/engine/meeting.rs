@@ -59,7 +59,8 @@ impl Engine {
         }
     }
 
-    fn adopt(&mut self, handle: ConnectionHandle, connection: Connection) {
+    fn adopt(&mut self, handle: ConnectionHandle, mut connection: Connection) {
+        self.timers.bring_forward(handle, connection.deadline(self.timeout));
         if self.connections.len() <= handle.0 {
             self.connections.resize_with(handle.0 + 1, || None);
         }
