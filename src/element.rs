@@ -50,6 +50,23 @@ built_ins! {
     12 f16, 13 bf16, 14 f32, 15 f64, 16 Complex<f32>, 17 Complex<f64>,
 }
 
+fn is_in_path(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == ':'
+}
+
+fn last_segment(path: &str) -> &str {
+    path.rsplit(':').next().unwrap_or(path)
+}
+
+fn plain_words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|c| !is_in_path(c)).map(last_segment)
+}
+
+/// A type's name without its module paths.
+pub(crate) fn without_paths(name: &str) -> String {
+    name.split_inclusive(|c| !is_in_path(c)).map(last_segment).collect()
+}
+
 impl TypeCode {
     /// Plain bytes, which agree with every type.
     pub const UNTYPED: Self = Self(0);
@@ -59,10 +76,10 @@ impl TypeCode {
 
     /// Leaves out module paths, so that two programs of one job may each declare the type.
     fn of_user_type(name: &str, size: usize) -> Self {
-        let words = name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
-        let bytes = words.flat_map(|path| path.rsplit(':').next().unwrap_or(path).bytes());
         // FNV-1a
-        let hash = bytes.fold(0x811c_9dc5_u32, |h, b| (h ^ u32::from(b)).wrapping_mul(0x0100_0193));
+        let hash = plain_words(name)
+            .flat_map(str::bytes)
+            .fold(0x811c_9dc5_u32, |h, b| (h ^ u32::from(b)).wrapping_mul(0x0100_0193));
         Self(Self::USER | (hash ^ hash << 16) & 0xffff_0000 | size as u32 & 0xffff)
     }
 

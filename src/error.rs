@@ -1,7 +1,7 @@
 //! The one error type of the crate.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,6 +38,12 @@ pub enum ErrorKind {
     Finalized,
     /// A system call failed.
     Io,
+    /// Another rank has [evicted](crate::Communicator::evict) this one from the job.
+    Evicted,
+    /// Too few newcomers came in time, or a job of threads has passed its deadline.
+    TimedOut,
+    /// The callee dropped its [`Reply`](crate::Reply).
+    Unanswered,
 }
 
 /// A failure, with the rank and the operation that it concerns.
@@ -52,12 +58,19 @@ struct Details {
     cause: String,
     culprit: Option<usize>,
     caller: Option<(&'static str, usize)>,
+    source: Option<Arc<io::Error>>,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, cause: cause.into(), culprit: None, caller: None }))
+        Self(Arc::new(Details {
+            kind,
+            cause: cause.into(),
+            culprit: None,
+            caller: None,
+            source: None,
+        }))
     }
 
     #[cold]
@@ -66,8 +79,19 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn io(doing: &str, error: impl Into<std::io::Error>) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {doing}: {}", error.into()))
+    pub(crate) fn io(doing: &str, error: impl Into<io::Error>) -> Self {
+        let error = error.into();
+        Self::new(ErrorKind::Io, format!("cannot {doing}: {error}")).caused_by(error)
+    }
+
+    #[cold]
+    pub(crate) fn caused_by(mut self, source: impl Into<io::Error>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(source.into()));
+        self
+    }
+
+    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.0.source.as_ref().map(|source| source.kind())
     }
 
     /// Names the rank at fault.
@@ -131,4 +155,29 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    /// The [`io::Error`] behind this one, if there is one on this rank.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
+
+/// The error is kept inside, where [`io::Error::downcast`] finds it.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use {ErrorKind as Ours, io::ErrorKind as Theirs};
+        let kind = match error.kind() {
+            Ours::InvalidArgument | Ours::BufferTooSmall | Ours::Config => Theirs::InvalidInput,
+            Ours::Mismatch | Ours::Encoding | Ours::Protocol => Theirs::InvalidData,
+            Ours::PeerFailed => Theirs::ConnectionReset,
+            Ours::PeerLeft => Theirs::BrokenPipe,
+            Ours::Revoked | Ours::Evicted => Theirs::ConnectionAborted,
+            Ours::Finalized => Theirs::NotConnected,
+            Ours::Limit => Theirs::QuotaExceeded,
+            Ours::TimedOut => Theirs::TimedOut,
+            Ours::Io => error.io_kind().unwrap_or(Theirs::Other),
+            Ours::Startup | Ours::OperatorPanicked | Ours::Unanswered => Theirs::Other,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -63,8 +63,8 @@ pub use buffer::{Buffer, Data, DataMut, IntoElements};
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
 pub use comm::{
-    Any, Borrowed, Cart, Communicator, Counters, Graph, Incoming, IntoParts, Message, Parts,
-    Request, Route, Source, Status, Tag,
+    Any, Borrowed, Cart, Communicator, Counters, Diagnosis, Failures, Graph, Incoming, IntoParts,
+    Message, Outgoing, Parts, Reply, Request, Requests, Route, Source, Status, Tag,
 };
 pub use config::Transport;
 pub use element::Element;
@@ -96,6 +96,8 @@ mod book {
         windows "book/src/tutorials/windows"
         failures "book/src/tutorials/failures"
         testing "book/src/tutorials/testing"
+        embedding "book/src/tutorials/embedding"
+        elastic "book/src/tutorials/elastic"
         cluster "book/src/tutorials/cluster"
         algorithms "book/src/reference/algorithms"
         errors "book/src/reference/errors"

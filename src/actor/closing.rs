@@ -4,7 +4,7 @@
 //! host. It *retires* when they have all closed too, since until then they may use its memory.
 
 use super::command::Closure;
-use super::state::{State, finalized};
+use super::state::State;
 use crate::failure::fault;
 use crate::protocol::Wire;
 use crate::wire::Body;
@@ -16,6 +16,8 @@ pub(crate) enum Stage {
     /// It has been told to close, and all its sends have ended.
     Sent,
     Closed,
+    /// No peer needs its services either.
+    Released,
     Stopped,
 }
 
@@ -23,7 +25,8 @@ impl State {
     pub fn stage(&self) -> Stage {
         match self.closure {
             Some(Closure::Stopped) => Stage::Stopped,
-            _ if self.is_closed => Stage::Closed,
+            _ if self.is_closed && self.is_needed() => Stage::Closed,
+            _ if self.is_closed => Stage::Released,
             Some(_) if self.mail.sender.is_idle() => Stage::Sent,
             _ => Stage::Open,
         }
@@ -31,7 +34,7 @@ impl State {
 
     pub fn close(&mut self, closure: Closure) {
         self.closure = self.closure.max(Some(closure));
-        let (peers, why) = (&self.core.peers, finalized());
+        let (peers, why) = (&self.core.peers, self.peers().endpoint.why_closed());
         peers.endpoint.close_root(peers.context);
         if closure >= Closure::Finalizing {
             self.refusal = Some(why.clone());
@@ -58,7 +61,7 @@ impl State {
             return;
         }
         // Refusing now, rather than on closing, ends the sends of two ranks that wait for each other.
-        self.refusal.get_or_insert_with(finalized);
+        self.refusal.get_or_insert_with(|| peers.endpoint.why_closed());
         self.mail.receiver.refuse(peers, |_| true);
         if !self.is_idle() {
             return;
@@ -79,8 +82,14 @@ impl State {
         let peers = self.peers();
         let has_let_go = |rank| rank == peers.members.rank || peers.departure(Some(rank)).is_some();
         let has_lent = self.core.slots.exists() || !peers.quarantine.borrow().is_empty();
+        let lingers = |rank: usize| peers.endpoint.lingers(peers.members.group.world_ranks()[rank]);
         self.is_closed
             && (!has_lent || peers.members.local.iter().all(|member| has_let_go(member.rank)))
-            && !self.services.iter().any(|service| service.is_needed(peers))
+            && !peers.members.local.iter().any(|member| lingers(member.rank))
+            && !self.is_needed()
+    }
+
+    fn is_needed(&self) -> bool {
+        self.services.iter().any(|service| service.is_needed(self.peers()))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::service::ServiceCall;
 use super::{Job, Ticket};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::protocol::{Claim, Pattern, Recall, Receipt, Receive, ReceiveId, Send};
 use crate::sys::memory::Lease;
 use crate::wire::Body;
@@ -30,7 +30,7 @@ pub(crate) enum Command {
     /// Nothing more will come from this world rank.
     PeerGone(usize, Departure),
     /// Its process has ended, and its memory goes once no actor holds the lease.
-    PeerEnded(usize, Arc<Lease>),
+    PeerEnded(usize, Option<Arc<Lease>>),
     Close(Closure),
 }
 
@@ -41,6 +41,13 @@ pub(crate) enum Departure {
     /// It said goodbye.
     Left,
     Failed(Error),
+}
+
+impl Departure {
+    /// Whether the rank was only cut off, and so may still write to memory that it was lent.
+    pub fn leaves_it_alive(&self) -> bool {
+        matches!(self, Self::Failed(why) if matches!(why.kind(), ErrorKind::Protocol | ErrorKind::Evicted))
+    }
 }
 
 /// Why an actor is to close, from gentle to abrupt.

@@ -4,6 +4,7 @@
 //! that posts or waits, a thread that delivers a frame, or else a progress thread.
 
 mod baton;
+pub(crate) mod calls;
 mod closing;
 mod collectives;
 mod command;
@@ -26,6 +27,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 pub(crate) use baton::{Baton, Held};
+pub(crate) use calls::Calls;
 pub(crate) use closing::Stage;
 pub(crate) use collectives::{Job, Work};
 pub(crate) use command::{Closure, Command, Departure};

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{Peers, Ticket};
+use super::{Calls, Peers, Ticket};
 use crate::error::{Error, Result};
 use crate::failure::Recovery;
 use crate::wire::ServiceId;
@@ -50,6 +50,11 @@ pub(crate) trait Service: Any + Send {
     /// The ranks that pending operations wait for. After a long wait they are asked if they are there.
     fn awaited(&self) -> Vec<usize>;
 
+    /// Those of them that a report should name.
+    fn holding_up(&self) -> Vec<usize> {
+        self.awaited()
+    }
+
     /// What a report calls the pending operations.
     fn describe(&self) -> &'static str {
         "a window operation"
@@ -88,10 +93,11 @@ impl Services {
         from: usize,
         payload: &[u8],
     ) -> Result<()> {
-        if id == ServiceId::AGREEMENT {
-            return Recovery::of(self, peers).receive(peers, from, payload);
+        match id {
+            ServiceId::AGREEMENT => Recovery::of(self, peers).receive(peers, from, payload),
+            ServiceId::CALLS => Calls::of(self).receive(peers, from, payload),
+            _ => self.find(id).map_or(Ok(()), |service| service.receive(peers, from, payload)),
         }
-        self.find(id).map_or(Ok(()), |service| service.receive(peers, from, payload))
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::service::Services;
 use super::session::Core;
 use super::{Outcome, Peers, Ticket};
 use crate::diagnostics::Ages;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::failure::fault;
 use crate::failure::probe;
 use crate::failure::{Fault, Stall};
@@ -79,7 +79,7 @@ impl State {
                 self.collectives.submit(&self.core, job, ticket);
             }
             (Command::Collective(_, ticket), why) => {
-                peers.finish(ticket, Err(why.unwrap_or_else(finalized)))
+                peers.finish(ticket, Err(why.unwrap_or_else(|| peers.endpoint.why_closed())))
             }
             (Command::Send(_, ticket) | Command::Peek(_, ticket), Some(why)) => {
                 peers.finish(ticket, Err(why))
@@ -104,7 +104,7 @@ impl State {
             (Command::Unclaim(claim), _) => self.mail.receiver.unclaim(peers, claim),
             (Command::Recall(id, how, ticket), _) => self.recall(id, how, ticket),
             (Command::ServiceCall(_, ticket), _) if self.closure.is_some() => {
-                peers.finish(ticket, Err(finalized()))
+                peers.finish(ticket, Err(peers.endpoint.why_closed()))
             }
             (Command::ServiceCall(call, ticket), why) => {
                 peers.history.service_calls.add(1);
@@ -127,7 +127,9 @@ impl State {
                         || !self.collectives.is_idle()
                         || self.services.has(ServiceId::WINDOW)
                 };
-                if peers.members.group.rank_of(world_rank).is_some_and(is_in_use) {
+                if let Some(lease) = lease
+                    && peers.members.group.rank_of(world_rank).is_some_and(is_in_use)
+                {
                     peers.quarantine.borrow_mut().push(Ticket::new(lease));
                 }
             }
@@ -292,9 +294,4 @@ impl State {
             && self.mail.is_idle()
             && !self.services.iter().any(|service| service.is_busy())
     }
-}
-
-#[cold]
-pub(crate) fn finalized() -> Error {
-    Error::new(ErrorKind::Finalized, "this rank's World has been finalized or dropped")
 }

@@ -31,7 +31,7 @@ pub(super) fn chosen(variables: &Variables) -> Result<Option<IpAddr>> {
 
 /// The address that routes to the coordinator, which other hosts know as `coordinator`. This rank
 /// reached it from `caller`, which will not do if it is loopback or of the other family.
-pub(super) fn facing(coordinator: IpAddr, caller: Option<IpAddr>) -> Result<IpAddr> {
+fn facing(coordinator: IpAddr, caller: Option<IpAddr>) -> Result<IpAddr> {
     let serves = |ip: &IpAddr| !ip.is_loopback() && ip.is_ipv4() == coordinator.is_ipv4();
     let route = || {
         // Connecting a UDP socket picks its source address and sends nothing, so any port will do.
@@ -41,6 +41,19 @@ pub(super) fn facing(coordinator: IpAddr, caller: Option<IpAddr>) -> Result<IpAd
     };
     let no_route = |error: io::Error| Error::io(&format!("find a route to {coordinator}"), error);
     caller.filter(serves).map_or_else(route, Ok).map_err(no_route)
+}
+
+/// As [`bind`], on the address that the user chose, or else on the one [`facing`] the `coordinator`.
+pub(super) fn bind_facing(
+    coordinator: IpAddr,
+    caller: Option<IpAddr>,
+    config: &Config,
+) -> Result<(Sockets, SocketAddr)> {
+    let Some(chosen) = config.address else { return bind(facing(coordinator, caller)?, config) };
+    bind(chosen, config).map_err(|error| match error.kind() {
+        ErrorKind::Io => Error::new(ErrorKind::Config, format!("UNISONO_ADDRESS: {error}")),
+        _ => error,
+    })
 }
 
 /// The sockets that `config` calls for, on one free port of `ip`.
@@ -77,7 +90,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 fn too_few_ports(ports: &RangeInclusive<u16>) -> Error {
     let (first, last) = (ports.start(), ports.end());
     let cause = format!(
-        "all of ports {first}-{last} (UNISONO_PORTS) are in use: a host needs one for each of its ranks"
+        "all of ports {first}-{last} (UNISONO_PORTS) are in use: a host needs one for each of its ranks, and three once the job grows"
     );
     Error::new(ErrorKind::Config, cause)
 }

@@ -28,6 +28,13 @@ const TAG_BYTES: usize = digest::SHA256_OUTPUT_LEN;
 pub(super) struct JobId(pub [u8; 16]);
 
 impl JobId {
+    /// That of the door of any job that runs at a known port.
+    pub const RUNNING: Self = Self(*b"a job is running");
+
+    pub fn of_job(launcher: impl std::fmt::Debug, name: &str, label: &str) -> Self {
+        Self::named(&format!("{launcher:?} {name} {label}"))
+    }
+
     pub fn named(name: &str) -> Self {
         let digest = digest::digest(&digest::SHA256, name.as_bytes());
         Self(std::array::from_fn(|at| digest.as_ref()[at]))
@@ -62,6 +69,11 @@ pub(super) enum Refusal {
     OtherUser,
     #[error("belongs to another job")]
     OtherJob,
+    #[error(
+        "belongs to a job that is already running: to enter that, use join_running or \
+         UNISONO_REJOIN"
+    )]
+    Running,
     #[error(
         "speaks wire version {0} and this rank version {ours}: build every rank with the same \
          release of unisono",
@@ -162,7 +174,7 @@ async fn greet(stream: &Stream, side: Side, job: JobId) -> Result<[Greeting; 2],
         stream.write(bytemuck::bytes_of(&own), &[]).await?;
     }
     if other.job != job {
-        return Err(Refusal::OtherJob);
+        return Err(if other.job == JobId::RUNNING { Refusal::Running } else { Refusal::OtherJob });
     }
     if other.version != version {
         return Err(Refusal::OtherVersion(u32::from_le_bytes(other.version)));

@@ -40,7 +40,7 @@ impl Door {
                 biased;
                 Some(handshake) = self.handshakes.join_next() => match handshake {
                     Ok(Ok(caller)) => return Ok(caller),
-                    Ok(Err(Refusal::Unreachable(_) | Refusal::Stranger)) | Err(_) => {}
+                    Ok(Err(Refusal::Unreachable(_) | Refusal::Stranger | Refusal::Running)) | Err(_) => {}
                     Ok(Err(refusal)) => {
                         tracing::warn!("turned away a process that {refusal}");
                         self.suspicion = Some(refusal);

@@ -3,7 +3,7 @@
 use super::cards::{DESCRIPTORS_PER_CARD, Neighbours};
 use super::channel::{Credentials, JobId};
 use super::door::Door;
-use super::socket::make_room_for_descriptors;
+use super::socket::{Sharing, make_room_for_descriptors};
 use super::star::{Deadline, Hub, Seat, Spoke, Star, failure};
 use super::venue::Venue;
 use crate::config::Secret;
@@ -30,7 +30,8 @@ impl Neighbourhood {
         let venue = Venue::on_this_host(credentials.job);
         let listens = ranks[0] == seat.rank;
         make_room_for_descriptors((DESCRIPTORS_PER_CARD + usize::from(listens)) * ranks.len());
-        let listener = listens.then(|| venue.listen(credentials.job)).transpose();
+        let listener =
+            listens.then(|| venue.listen(credentials.job, Sharing::Exclusive)).transpose();
         let listener =
             listener.map_err(|error| Error::io("listen for this host's ranks", error))?;
         let door = listener.map(|listener| Door::new(listener, &credentials));

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::topology::HostId;
 
 /// Equal for processes that can hand each other memory over an abstract Unix socket.
-#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Machine {
     /// Virtual machines restored from one snapshot differ in nothing else.
     name: String,

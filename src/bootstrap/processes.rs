@@ -9,7 +9,7 @@
 //! 4. Each connects to the lowest rank of its host, and learns that all have. From here on a
 //!    host's ranks notice a death among them without the coordinator.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +17,14 @@ use super::channel::Credentials;
 use super::door::Door;
 use super::neighbourhood::Neighbourhood;
 use super::placement::{self, Machine};
-use super::socket::make_room_for_descriptors;
+use super::socket::{Sharing, make_room_for_descriptors};
 use super::star::{Deadline, Hub, Seat, Spoke, Star, failure};
-use super::table::{self, Table};
+use super::table::{self, Table, check_addresses};
 use super::venue::Venue;
-use super::{Meeting, address};
+use super::{Doorway, Meeting, address};
 use crate::config::{Config, Secret, Transport};
-use crate::error::{Error, ErrorKind, Result};
-use crate::topology::{HostId, Hosts};
+use crate::error::Result;
+use crate::topology::{HostId, Hosts, Incarnation};
 use crate::transport::net;
 
 /// Two lanes and a watch, each way.
@@ -37,8 +37,28 @@ pub(super) struct Invitation {
     /// The coordinator's rank. Where it is chosen by its host, only the coordinator knows it.
     pub coordinator: Option<usize>,
     pub credentials: Credentials,
-    /// The address to advertise, if the user chose one.
-    pub address: Option<IpAddr>,
+    /// Shared if a running job's door may be at the same port.
+    pub sharing: Sharing,
+}
+
+impl Invitation {
+    /// To a meeting at rank 0.
+    pub fn new(seat: Seat, venue: Venue, credentials: Credentials) -> Self {
+        Self { seat, venue, coordinator: Some(0), credentials, sharing: Sharing::Exclusive }
+    }
+}
+
+/// A rank that has been through the first round.
+pub(super) struct Convened<'a> {
+    invitation: &'a Invitation,
+    deadline: Deadline,
+    job: Star,
+    plan: Arrangement,
+    housemates: Vec<usize>,
+    /// The address from which this rank reached the coordinator.
+    caller: Option<IpAddr>,
+    /// Known only to the coordinator.
+    hosts: Option<Vec<HostId>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,14 +79,13 @@ struct Arrangement {
     nonce: [u8; 32],
 }
 
-pub(super) async fn meet(
-    mut invitation: Invitation,
+pub(super) async fn convene<'a>(
+    invitation: &'a Invitation,
     config: &Config,
     deadline: Deadline,
-) -> Result<Meeting> {
-    invitation.venue.keep_within(config.ports.clone());
-    let Invitation { seat, .. } = invitation;
-    let mut job = assemble(&invitation, deadline).await?;
+) -> Result<Convened<'a>> {
+    let seat = invitation.seat;
+    let mut job = assemble(invitation, config, deadline).await?;
     let (called, caller) = match &job {
         Star::Hub(hub) => (hub.addresses_called().collect(), None),
         Star::Spoke(spoke) => (Vec::new(), spoke.local_ip()),
@@ -83,58 +102,71 @@ pub(super) async fn meet(
         let by_host = Hosts::new(hosts.insert(placed).iter().copied());
         Ok(move |rank| (plan, by_host.members(by_host.host_of(rank)).to_vec()))
     };
-    let (plan, housemates): (Arrangement, Vec<usize>) = job.round(introduction, arrange).await?;
-    let secret = invitation.credentials.secret.derive("run", &plan.nonce);
-
-    let host = Neighbourhood::open(seat, housemates, &secret)?;
-    let bound = plan.needs_network.then(|| match invitation.address {
-        _ if plan.one_machine => address::bind(plan.coordinator, config),
-        Some(chosen) => address::bind(chosen, config).map_err(|error| match error.kind() {
-            ErrorKind::Io => Error::new(ErrorKind::Config, format!("UNISONO_ADDRESS: {error}")),
-            _ => error,
-        }),
-        None => address::bind(address::facing(plan.coordinator, caller)?, config),
-    });
-    let (socket, own_address) = bound.transpose()?.unzip();
-    let mut at_hand = None;
-    let tabulate = |addresses| {
-        let hosts = hosts.iter().flatten().map(|host| host.0).collect();
-        let table = Table { hosts, addresses: check_addresses(addresses)? };
-        let table = at_hand.insert(table.check(seat.size)?);
-        Ok(table.sources(config.transport != Transport::Quic))
-    };
-    let source = job.round(own_address, tabulate).await?;
-
-    let listener = socket.as_ref().and_then(|sockets| sockets.tcp.as_ref());
-    if listener.is_some() {
-        make_room_for_descriptors(DESCRIPTORS_PER_PEER * seat.size);
-    }
-    let credentials = Credentials { secret: secret.clone(), job: invitation.credentials.job };
-    let table = table::spread(&mut job, source, at_hand, listener, &credentials).await?;
-
-    let mut neighbours = job.unless_it_fails(host.connect(deadline)).await??;
-    job.round((), |_| Ok(|_| ())).await?;
-    let table: Option<Table> = neighbours.star.round((), |_| Ok(|_| table.clone())).await?;
-    let missing = || failure("the coordinator broke the start-up protocol");
-    let Table { hosts, addresses } = table.ok_or_else(missing)?.check(seat.size)?;
-    let setup = |sockets| (net::Setup::new(seat.rank, addresses, secret, config), sockets);
-    Ok(Meeting {
-        rank: seat.rank,
-        hosts: hosts.into_iter().map(HostId).collect(),
-        network: socket.map(setup),
-        neighbours: Some(Box::new(neighbours)),
-    })
+    let (plan, housemates) = job.round(introduction, arrange).await?;
+    Ok(Convened { invitation, deadline, job, plan, housemates, caller, hosts })
 }
 
-async fn assemble(invitation: &Invitation, deadline: Deadline) -> Result<Star> {
-    let Invitation { seat, venue, coordinator, credentials, .. } = invitation;
+impl Convened<'_> {
+    /// The other three rounds.
+    pub async fn meet(self, config: &Config) -> Result<Meeting> {
+        let Self { invitation, deadline, mut job, plan, housemates, caller, hosts } = self;
+        let seat = invitation.seat;
+        let secret = invitation.credentials.secret.derive("run", &plan.nonce);
+
+        let host = Neighbourhood::open(seat, housemates, &secret)?;
+        let bound = plan.needs_network.then(|| match plan.one_machine {
+            true => address::bind(plan.coordinator, config),
+            false => address::bind_facing(plan.coordinator, caller, config),
+        });
+        let (socket, own_address) = bound.transpose()?.unzip();
+        let mut at_hand = None;
+        let tabulate = |addresses| {
+            let hosts = hosts.iter().flatten().map(|host| host.0).collect();
+            let table = Table { hosts, addresses: check_addresses(addresses)? };
+            let table = at_hand.insert(table.check(seat.size)?);
+            Ok(table.sources(config.transport != Transport::Quic))
+        };
+        let source = job.round(own_address, tabulate).await?;
+
+        let listener = socket.as_ref().and_then(|sockets| sockets.tcp.as_ref());
+        if listener.is_some() {
+            make_room_for_descriptors(DESCRIPTORS_PER_PEER * seat.size);
+        }
+        let credentials = Credentials { secret: secret.clone(), job: invitation.credentials.job };
+        let table = table::spread(&mut job, source, at_hand, listener, &credentials).await?;
+
+        let mut neighbours = job.unless_it_fails(host.connect(deadline)).await??;
+        job.round((), |_| Ok(|_| ())).await?;
+        let table: Option<Table> = neighbours.star.round((), |_| Ok(|_| table.clone())).await?;
+        let missing = || failure("the coordinator broke the start-up protocol");
+        let Table { hosts, addresses } = table.ok_or_else(missing)?.check(seat.size)?;
+        let setup = |sockets| (net::Setup::new(seat.rank, addresses, secret, config), sockets);
+        Ok(Meeting {
+            rank: seat.rank,
+            hosts: hosts.into_iter().map(HostId).collect(),
+            processes: (0..seat.size).map(Incarnation::founder).collect(),
+            generation: 0,
+            entrance: Some((
+                Doorway::beside(invitation.venue.clone()),
+                invitation.credentials.secret.clone(),
+            )),
+            network: socket.map(setup),
+            neighbours: Some(Box::new(neighbours)),
+        })
+    }
+}
+
+async fn assemble(invitation: &Invitation, config: &Config, deadline: Deadline) -> Result<Star> {
+    let Invitation { seat, venue, coordinator, credentials, sharing } = invitation;
+    let venue = &mut venue.clone();
+    venue.keep_within(config.ports.clone());
     if *coordinator != Some(seat.rank) {
         return Spoke::join(venue, credentials, *coordinator, *seat, deadline)
             .await
             .map(Star::Spoke);
     }
     make_room_for_descriptors(seat.size);
-    let listener = venue.listen(credentials.job).map_err(|error| {
+    let listener = venue.listen(credentials.job, *sharing).map_err(|error| {
         let (rank, place) = (seat.rank, venue.describe(credentials.job));
         failure(format!("rank {rank} cannot listen at {place} (UNISONO_COORDINATOR): {error}"))
     })?;
@@ -142,7 +174,7 @@ async fn assemble(invitation: &Invitation, deadline: Deadline) -> Result<Star> {
     Hub::convene(Door::new(listener, credentials), *seat, &everyone, deadline).await.map(Star::Hub)
 }
 
-fn shared_settings(config: &Config) -> String {
+pub(super) fn shared_settings(config: &Config) -> String {
     let Config { transport, virtual_hosts, algorithm, .. } = config;
     let algorithm = algorithm.as_deref().unwrap_or("auto");
     format!("transport {transport}, virtual hosts {virtual_hosts}, algorithm {algorithm}")
@@ -174,19 +206,4 @@ fn make_plan(
         nonce: std::array::from_fn(|at| all.iter().fold(0, |sum, rank| sum ^ rank.nonce[at])),
     };
     Ok((plan, hosts))
-}
-
-/// Empty if the job needs no network.
-fn check_addresses(addresses: Vec<Option<SocketAddr>>) -> Result<Vec<SocketAddr>> {
-    let addresses: Vec<_> = addresses.into_iter().flatten().collect();
-    let reach = |address: &SocketAddr| (address.is_ipv4(), address.ip().is_loopback());
-    let Some(rank) = addresses.iter().position(|other| reach(other) != reach(&addresses[0])) else {
-        return Ok(addresses);
-    };
-    let (first, other) = (addresses[0].ip(), addresses[rank].ip());
-    let cause = format!(
-        "rank 0 at {first} and rank {rank} at {other} cannot reach each other: \
-         choose addresses of one kind with UNISONO_ADDRESS"
-    );
-    Err(failure(cause).blaming(rank))
 }

@@ -51,6 +51,10 @@ impl Role {
         Ok(Self(Some(Place { launcher, seat, holder: ancestors::ids().find(is_marked) })))
     }
 
+    pub fn has_launcher(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn is_rank(&self) -> bool {
         self.0.as_ref().is_some_and(|place| place.holder.is_none())
     }

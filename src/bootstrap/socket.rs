@@ -24,6 +24,13 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
+/// Whether this user's other processes may listen at a port too. The kernel then deals out the calls.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sharing {
+    Exclusive,
+    Shared,
+}
+
 pub(super) struct Listener(AsyncFd<OwnedFd>);
 
 impl Listener {
@@ -35,12 +42,12 @@ impl Listener {
     }
 
     /// Without an `ip`, listens on every address of both families.
-    pub fn tcp(ip: Option<IpAddr>, port: u16) -> io::Result<Self> {
+    pub fn tcp(ip: Option<IpAddr>, port: u16, sharing: Sharing) -> io::Result<Self> {
         let address = SocketAddr::new(ip.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), port);
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let socket = match net::socket_with(family, SocketType::STREAM, FLAGS, None) {
             Err(Errno::AFNOSUPPORT) if ip.is_none() => {
-                return Self::tcp(Some(Ipv4Addr::UNSPECIFIED.into()), port);
+                return Self::tcp(Some(Ipv4Addr::UNSPECIFIED.into()), port, sharing);
             }
             socket => socket?,
         };
@@ -49,6 +56,7 @@ impl Listener {
         }
         // The last job's connections may still be in TIME_WAIT.
         sockopt::set_socket_reuseaddr(&socket, true)?;
+        sockopt::set_socket_reuseport(&socket, sharing == Sharing::Shared)?;
         // Accepted sockets inherit this.
         sockopt::set_tcp_nodelay(&socket, true)?;
         net::bind(&socket, &address)?;

@@ -111,3 +111,18 @@ async fn fetch(parent: SocketAddr, credentials: &Credentials) -> Option<Table> {
     channel.send(&[], &[]).await.ok()?;
     decode(&timeout(TABLE_PATIENCE, channel.receive()).await.ok()?.ok()?).ok()?
 }
+
+/// Empty if the job needs no network.
+pub(crate) fn check_addresses(addresses: Vec<Option<SocketAddr>>) -> Result<Vec<SocketAddr>> {
+    let addresses: Vec<_> = addresses.into_iter().flatten().collect();
+    let reach = |address: &SocketAddr| (address.is_ipv4(), address.ip().is_loopback());
+    let Some(rank) = addresses.iter().position(|other| reach(other) != reach(&addresses[0])) else {
+        return Ok(addresses);
+    };
+    let (first, other) = (addresses[0].ip(), addresses[rank].ip());
+    let cause = format!(
+        "rank 0 at {first} and rank {rank} at {other} cannot reach each other: \
+         choose addresses of one kind with UNISONO_ADDRESS"
+    );
+    Err(failure(cause).blaming(rank))
+}

@@ -12,10 +12,10 @@ use super::channel::{Credentials, JobId};
 use super::door::MAX_UNPROVEN;
 use super::processes::Invitation;
 use super::socket::Stream;
-use super::star::{Seat, Spoke};
+use super::star::{Deadline, Seat, Spoke};
 use super::venue::Venue;
 use super::*;
-use crate::config::{Secret, Transport};
+use crate::config::{Config, Transport};
 
 const AMPLE: Duration = Duration::from_secs(120);
 
@@ -37,17 +37,13 @@ impl Job {
     }
 
     fn invitation(&self, rank: usize) -> Invitation {
-        Invitation {
-            seat: Seat { rank, size: self.size },
-            venue: self.venue(),
-            coordinator: Some(0),
-            credentials: self.credentials.clone(),
-            address: None,
-        }
+        Invitation::new(Seat { rank, size: self.size }, self.venue(), self.credentials.clone())
     }
 
     async fn meet(&self, invitation: Invitation) -> Result<Meeting> {
-        processes::meet(invitation, &self.config, Deadline::after(AMPLE)).await
+        let convened =
+            processes::convene(&invitation, &self.config, Deadline::after(AMPLE)).await?;
+        convened.meet(&self.config).await
     }
 
     async fn rank(&self, rank: usize) -> Result<Meeting> {
@@ -102,7 +98,7 @@ async fn processes_and_threads_are_dealt_alike() {
     ] {
         let config = Config { transport, virtual_hosts, ..Config::default() };
         let job = Job { config, ..Job::of(3) };
-        for mut meetings in [job.all().await, meet_in_process(3, &job.config).unwrap()] {
+        for mut meetings in [job.all().await, meet_in_process(3, None, &job.config).unwrap()] {
             assert_eq!(swap(&mut meetings).await, hands);
             let setups: Vec<_> = meetings.into_iter().filter_map(|rank| rank.network).collect();
             assert_eq!(setups.len(), if hands[0].len() == 3 { 0 } else { 3 });
@@ -159,7 +155,7 @@ async fn a_death_fails_those_who_wait() {
 async fn a_rank_that_leaves_before_the_exchange_fails_its_host() {
     let job = Job::of(3);
     for gone in 0..3 {
-        for mut meetings in [job.all().await, meet_in_process(3, &job.config).unwrap()] {
+        for mut meetings in [job.all().await, meet_in_process(3, None, &job.config).unwrap()] {
             meetings.remove(gone);
             let exchanges = meetings.iter_mut().map(|meeting| meeting.exchange(card(meeting.rank)));
             for outcome in join_all(exchanges).await {

@@ -5,15 +5,20 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::socket::lift_descriptor_limit;
 use super::star::failure;
-use super::{Bootstrap, Meeting, address, placement};
+use super::{Bootstrap, Entrance, Meeting, address, placement};
 use crate::config::{Config, Secret};
 use crate::error::{Error, ErrorKind, Result};
+use crate::topology::Incarnation;
 use crate::transport::net;
 use crate::transport::shm::Card;
 use crate::wire::MAX_RANKS;
 
 /// One meeting for each of `size` threads, in rank order.
-pub(crate) fn meet_in_process(size: usize, config: &Config) -> Result<Vec<Meeting>> {
+pub(crate) fn meet_in_process(
+    size: usize,
+    entrance: Option<Entrance>,
+    config: &Config,
+) -> Result<Vec<Meeting>> {
     if !(1..=MAX_RANKS).contains(&size) {
         let cause = format!("a job has from 1 to {MAX_RANKS} ranks, not {size}");
         return Err(Error::new(ErrorKind::InvalidArgument, cause));
@@ -35,7 +40,15 @@ pub(crate) fn meet_in_process(size: usize, config: &Config) -> Result<Vec<Meetin
         let setup = || net::Setup::new(rank, addresses.clone(), secret.clone(), config);
         let network = sockets.next().map(|sockets| (setup(), sockets));
         let neighbours = Box::new(Mailboxes { rank, incoming, outgoing });
-        Meeting { rank, hosts: hosts.clone(), network, neighbours: Some(neighbours) }
+        Meeting {
+            rank,
+            hosts: hosts.clone(),
+            processes: (0..size).map(Incarnation::founder).collect(),
+            generation: 0,
+            entrance: entrance.clone(),
+            network,
+            neighbours: Some(neighbours),
+        }
     };
     Ok(receivers.into_iter().enumerate().map(meeting).collect())
 }

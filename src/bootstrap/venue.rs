@@ -8,13 +8,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::{Channel, Credentials, JobId, Refusal, Side};
-use super::socket::{Listener, Stream};
-use crate::config::Variables;
+use super::socket::{Listener, Sharing, Stream};
+use crate::config::{Secret, Variables};
 
 /// Where a job's ports are drawn from: below Kubernetes' node ports and Linux's ephemeral ones.
 const PORTS: std::ops::Range<u16> = 20000..30000;
@@ -25,13 +26,18 @@ const PORTS_FROM_RANGE: usize = 16;
 /// How long each port has to itself before the next is called too.
 const HEAD_START: Duration = Duration::from_millis(50);
 
-/// How long one of a host's addresses may ignore a call. TCP has sent its third SYN by then.
+/// How long one of a host's addresses may ignore a call, or stay silent after it. TCP has sent its third SYN by then.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Debug, PartialEq)]
+/// A stopped rank keeps its door, so a host needs a few.
+const DOORS_PER_HOST: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Venue {
     /// An abstract Unix socket.
     Unix(String),
+    /// The first that is free of several, which are named after that one.
+    Beside(String),
     /// Without a port, the first of the job's own that is free. Those are drawn from `range`, if any.
     Tcp { host: String, port: Option<u16>, range: Option<RangeInclusive<u16>> },
 }
@@ -50,6 +56,20 @@ impl Venue {
         Self::Tcp { host: host.to_owned(), port: None, range: None }
     }
 
+    /// Where the job that met here has its doors.
+    pub fn for_newcomers(self) -> Self {
+        if let Self::Unix(name) = self { Self::Beside(name) } else { self }
+    }
+
+    pub fn is_on_this_host(&self) -> bool {
+        !matches!(self, Self::Tcp { .. })
+    }
+
+    /// For a job whose launcher gives it no name. With no port to tell jobs apart, their secrets must.
+    pub fn job_name(&self, secret: &Secret) -> String {
+        if self.is_open_ended() { secret.derive("job name", &[]).to_hex() } else { String::new() }
+    }
+
     pub fn keep_within(&mut self, ports: Option<RangeInclusive<u16>>) {
         if let Self::Tcp { range, .. } = self {
             *range = ports;
@@ -61,11 +81,13 @@ impl Venue {
         matches!(self, Self::Tcp { port: None, .. })
     }
 
-    pub fn listen(&self, job: JobId) -> io::Result<Listener> {
+    /// Only a fixed port is ever shared.
+    pub fn listen(&self, job: JobId, sharing: Sharing) -> io::Result<Listener> {
+        let sharing = if self.is_open_ended() { Sharing::Exclusive } else { sharing };
         let mut outcome = Err(io::ErrorKind::AddrInUse.into());
         for spot in self.spots(job) {
             if outcome.as_ref().is_err_and(|e: &io::Error| e.kind() == io::ErrorKind::AddrInUse) {
-                outcome = spot.listen();
+                outcome = spot.listen(sharing);
             }
         }
         outcome
@@ -76,6 +98,34 @@ impl Venue {
         &self,
         credentials: &Credentials,
         deadline: Instant,
+    ) -> Result<Channel, Unanswered> {
+        let is_final = |refusal: &Refusal| match refusal {
+            Refusal::Unreachable(_) => false,
+            Refusal::OtherVersion(_) | Refusal::OtherSecret => true,
+            _ => !self.is_open_ended(),
+        };
+        self.call_until(credentials, deadline, is_final).await
+    }
+
+    /// The same for a newcomer, whose job may still be starting at that port.
+    pub async fn call_door(
+        &self,
+        credentials: &Credentials,
+        deadline: Instant,
+    ) -> Result<Channel, Unanswered> {
+        let is_final = |refusal: &Refusal| match refusal {
+            Refusal::Unreachable(_) | Refusal::OtherJob | Refusal::Running => false,
+            Refusal::OtherVersion(_) | Refusal::OtherSecret => true,
+            Refusal::Stranger | Refusal::OtherUser => !self.is_open_ended(),
+        };
+        self.call_until(credentials, deadline, is_final).await
+    }
+
+    async fn call_until(
+        &self,
+        credentials: &Credentials,
+        deadline: Instant,
+        is_final: impl Fn(&Refusal) -> bool,
     ) -> Result<Channel, Unanswered> {
         let (report, mut reports) = mpsc::channel(1);
         let mut callers = JoinSet::new();
@@ -103,7 +153,7 @@ impl Venue {
         while let Ok(Some(outcome)) = tokio::time::timeout_at(deadline, reports.recv()).await {
             match outcome {
                 Ok(channel) => return Ok(channel),
-                Err(refusal) if self.is_final(&refusal) => {
+                Err(refusal) if is_final(&refusal) => {
                     return Err(Unanswered::Refused(refusal));
                 }
                 Err(refusal) => last = refusal,
@@ -112,17 +162,15 @@ impl Venue {
         Err(Unanswered::OutOfTime(last))
     }
 
-    fn is_final(&self, refusal: &Refusal) -> bool {
-        match refusal {
-            Refusal::Unreachable(_) => false,
-            Refusal::Stranger | Refusal::OtherUser | Refusal::OtherJob => !self.is_open_ended(),
-            Refusal::OtherVersion(_) | Refusal::OtherSecret => true,
-        }
-    }
-
     fn spots(&self, job: JobId) -> Vec<Spot> {
         match self {
             Self::Unix(name) => vec![Spot::Unix(name.clone())],
+            Self::Beside(name) => {
+                let digest = u128::from_le_bytes(JobId::named(name).0);
+                (0..DOORS_PER_HOST)
+                    .map(|at| Spot::Unix(format!("unisono-{digest:032x}-{at}")))
+                    .collect()
+            }
             Self::Tcp { host, port: Some(port), .. } => vec![Spot::Tcp(host.clone(), *port)],
             Self::Tcp { host, port: None, range } => {
                 ports_of(job, range).into_iter().map(|port| Spot::Tcp(host.clone(), port)).collect()
@@ -133,7 +181,7 @@ impl Venue {
     /// Names the venue in full, ports included, for whoever has to open a firewall.
     pub fn describe(&self, job: JobId) -> impl fmt::Display {
         match self {
-            Self::Unix(name) => format!("@{name}"),
+            Self::Unix(name) | Self::Beside(name) => format!("@{name}"),
             Self::Tcp { host, port: Some(port), .. } => format!("{host} port {port}"),
             Self::Tcp { host, port: None, range } => {
                 format!("{host}, one of ports {:?}", ports_of(job, range))
@@ -192,37 +240,41 @@ enum Spot {
 }
 
 impl Spot {
-    fn listen(&self) -> io::Result<Listener> {
+    fn listen(&self, sharing: Sharing) -> io::Result<Listener> {
         match self {
             Self::Unix(name) => Listener::unix(name),
             Self::Tcp(host, port) if host == "localhost" => {
-                Listener::tcp(Some(IpAddr::from([127, 0, 0, 1])), *port)
+                Listener::tcp(Some(IpAddr::from([127, 0, 0, 1])), *port, sharing)
             }
             // A name is not looked up, for a host often knows its own by a loopback address.
-            Self::Tcp(host, port) => Listener::tcp(host.parse().ok(), *port),
+            Self::Tcp(host, port) => Listener::tcp(host.parse().ok(), *port, sharing),
         }
     }
 
+    /// Looks a host up each time: under Kubernetes a name appears only once its pod has started.
     async fn call(&self, credentials: &Credentials) -> Result<Channel, Refusal> {
-        let stream = match self {
-            Self::Unix(name) => Stream::unix(name)?,
-            Self::Tcp(host, port) => connect(host, *port).await?,
+        let (host, port) = match self {
+            Self::Unix(name) => {
+                return Channel::open(Stream::unix(name)?, Side::Caller, credentials).await;
+            }
+            Self::Tcp(host, port) => (host.as_str(), *port),
         };
-        Channel::open(stream, Side::Caller, credentials).await
-    }
-}
-
-/// Looks `host` up each time: under Kubernetes a name appears only once its pod has started.
-async fn connect(host: &str, port: u16) -> io::Result<Stream> {
-    let mut failure = io::ErrorKind::NotFound.into();
-    for address in tokio::net::lookup_host((host, port)).await? {
-        match timeout(CONNECT_PATIENCE, Stream::tcp(address)).await {
-            Ok(Ok(stream)) => return Ok(stream),
-            Ok(Err(error)) => failure = error,
-            Err(elapsed) => failure = elapsed.into(),
+        let mut last = Refusal::Unreachable(io::ErrorKind::NotFound.into());
+        for address in tokio::net::lookup_host((host, port)).await? {
+            let call = async {
+                Channel::open(Stream::tcp(address).await?, Side::Caller, credentials).await
+            };
+            match timeout(CONNECT_PATIENCE, call)
+                .await
+                .unwrap_or_else(|late| Err(Refusal::Unreachable(late.into())))
+            {
+                Ok(channel) => return Ok(channel),
+                Err(Refusal::Unreachable(_)) if !matches!(last, Refusal::Unreachable(_)) => {}
+                Err(refusal) => last = refusal,
+            }
         }
+        Err(last)
     }
-    Err(failure)
 }
 
 #[cfg(test)]

@@ -14,8 +14,9 @@ use crate::collective::Algorithm;
 use crate::config::{Config, Transport, parse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::hostfile::{self, Entry};
-use crate::launch::job::{Job, OnFailure, OnSigusr1, Program, RESERVED};
+use crate::launch::job::{Job, OnSigusr1, Program, RESERVED};
 use crate::launch::placement::Placement;
+use crate::launch::{OnFailure, Policy};
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -45,8 +46,11 @@ pub(super) struct Flags {
     #[arg(long, value_name = "K", value_parser = parse::count)]
     virtual_hosts: Option<usize>,
     /// What becomes of the other ranks when one fails [default: the program's choice, or abort]
-    #[arg(long, value_name = "abort|continue", value_parser = OnFailure::parse)]
+    #[arg(long, value_name = "abort|continue|restart", value_parser = OnFailure::parse)]
     on_failure: Option<OnFailure>,
+    /// How many ranks may be started again, in all [default: the program's choice, or 10]
+    #[arg(long, value_name = "N", value_parser = parse::index)]
+    max_restarts: Option<usize>,
     /// Whether SIGUSR1 prints what each rank is doing, or goes to the ranks [default: report]
     #[arg(long, value_name = "report|forward", value_parser = OnSigusr1::parse)]
     sigusr1: Option<OnSigusr1>,
@@ -74,6 +78,7 @@ impl Flags {
             transport: self.transport,
             virtual_hosts: self.virtual_hosts,
             on_failure: self.on_failure,
+            max_restarts: self.max_restarts,
             on_sigusr1: self.sigusr1,
             bind: self.bind == Bind::Cores,
             label: self.label,
@@ -104,11 +109,12 @@ impl Flags {
 fn check_settings(job: &Job) -> Result<()> {
     let settings = job.settings();
     Config::default().with_variables(&settings)?;
+    Policy::default().with_variables(&settings)?;
     settings.get("UNISONO_ALGORITHM", str::parse::<Algorithm>)?;
     bootstrap::check_coordinator(&settings)?;
     // Other hosts may have an interface that this one lacks.
     if job.placement.has_local_ranks() {
-        bootstrap::check_address(&settings)?;
+        bootstrap::chosen_address(&settings)?;
     }
     Ok(())
 }

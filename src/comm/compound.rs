@@ -43,6 +43,42 @@ impl<A, B, F> Both<A, B, F> {
     }
 }
 
+/// An operation that ends with another, and then that one.
+enum Flatten<T> {
+    Outer(Request<Request<T>>),
+    Inner(Request<T>),
+}
+
+impl<T> Flatten<T> {
+    /// `None` while `has_ended` says that the outer one has not.
+    fn inner(
+        &mut self,
+        has_ended: impl FnOnce(&mut Request<Request<T>>) -> bool,
+    ) -> Option<&mut Request<T>> {
+        if let Self::Outer(outer) = self
+            && has_ended(outer)
+        {
+            *self = Self::Inner(outer.take().unwrap_or_else(|error| Request::ready(Err(error))));
+        }
+        if let Self::Inner(inner) = self { Some(inner) } else { None }
+    }
+}
+
+impl<T: Send> Compound<T> for Flatten<T> {
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.inner(|outer| outer.poll_end(cx).is_ready())
+            .map_or(Poll::Pending, |inner| inner.poll_end(cx))
+    }
+
+    fn test(&mut self) -> bool {
+        self.inner(Request::test).is_some_and(Request::test)
+    }
+
+    fn take(mut self: Box<Self>) -> Result<T> {
+        self.inner(|_| false).expect("it has ended").take()
+    }
+}
+
 /// The result of work on a thread of its own.
 struct Elsewhere<T>(Arc<Mutex<(Option<Ending<T>>, Waker)>>);
 
@@ -74,6 +110,10 @@ impl<T: Send + 'static> Request<T> {
         combine: impl FnOnce(A, B) -> T + Send + 'static,
     ) -> Self {
         Self::compound(Both(first, second, combine))
+    }
+
+    pub(crate) fn flatten(outer: Request<Self>) -> Self {
+        Self::compound(Flatten::Outer(outer))
     }
 
     /// Runs `work`, which may block, on a new thread. A panic there reaches whoever awaits it.

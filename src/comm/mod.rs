@@ -4,15 +4,19 @@ mod address;
 mod blocks;
 mod borrowed;
 mod broadcast;
+mod calls;
 mod cart;
 mod compound;
 mod counters;
 mod derive;
+mod diagnosis;
+mod failures;
 mod graph;
 mod messages;
 mod neighbors;
 mod object_collectives;
 mod objects;
+mod outgoing;
 mod parts;
 mod probe;
 mod recovery;
@@ -29,12 +33,16 @@ use std::sync::Arc;
 
 pub use address::{Any, Source, Status, Tag};
 pub use borrowed::Borrowed;
+pub use calls::{Reply, Requests};
 pub use cart::Cart;
 pub(crate) use compound::Compound;
 pub use counters::Counters;
 use derive::Family;
+pub use diagnosis::Diagnosis;
+pub use failures::Failures;
 pub use graph::Graph;
 pub use objects::Incoming;
+pub use outgoing::Outgoing;
 pub use parts::{IntoParts, Parts};
 pub use probe::Message;
 pub use request::Request;
@@ -161,6 +169,10 @@ impl Communicator {
     #[must_use]
     pub fn with_algorithm(&self, algorithm: Algorithm) -> Self {
         Self { forced: Some(algorithm), ..self.clone() }
+    }
+
+    pub(crate) fn forced(&self) -> Option<Algorithm> {
+        self.forced
     }
 
     /// The index of the progress thread that looks after this communicator.

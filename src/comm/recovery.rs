@@ -2,7 +2,7 @@
 
 use super::{Communicator, Request};
 use crate::actor::{Command, Peers, Ticket};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
 use crate::failure::gossip::News;
 use crate::failure::{Abort, Proposal, Recovery};
 use crate::launch::tether;
@@ -90,6 +90,43 @@ impl Communicator {
         self.recover("shrink", |recovery, peers, ticket| recovery.submit(peers, proposal, ticket))
     }
 
+    /// Has the whole job count `rank` as dead, though it may be alive: stopped, stuck or misbehaving.
+    /// One rank's call is enough, and it does not wait. Operations that need `rank` fail as after a
+    /// death, on every communicator, and the others [`shrink`](Self::shrink) or [`repair`](Self::repair).
+    ///
+    /// If `rank` runs again, its operations fail with [`Evicted`](ErrorKind::Evicted). If it was out of
+    /// reach on another host, it may instead find the others dead. Memory that it could write to stays
+    /// out of use until it has gone, so a window that it shares on its host fails on every rank.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let mut step = world.barrier();
+    /// if tokio::time::timeout(std::time::Duration::from_secs(60), &mut step).await.is_err() {
+    ///     for &rank in world.diagnose().await?.silent() {
+    ///         world.evict(rank)?;
+    ///     }
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such rank, or this one has been evicted itself.
+    pub fn evict(&self, rank: usize) -> Result<()> {
+        let (endpoint, refuse) = (&self.actor.endpoint, |error| self.refuse("evict", error));
+        self.check_rank("rank", rank).map_err(refuse)?;
+        endpoint.look_for_own_eviction();
+        if let Some(why) = endpoint.end.get() {
+            return Err(refuse(why.clone()));
+        }
+        let world_rank = self.actor.members.group.world_ranks()[rank];
+        endpoint.spread(News::Evicted(world_rank));
+        if !endpoint.config.is_guest {
+            tether::evicted(endpoint.peer(world_rank).process);
+        }
+        Ok(())
+    }
+
     /// Waits until a rank that is not among `known` has died or cannot be reached, and gives it.
     /// One that did so before the call counts. It concerns this rank alone.
     ///
@@ -145,7 +182,8 @@ impl Communicator {
     /// No destructor runs. This holds under every launcher, and with `--on-failure continue`.
     ///
     /// In [`local`](crate::local) the process lives on: this call unwinds the caller, the other
-    /// ranks' operations fail, and `local` returns an error that gives the rank and the code.
+    /// ranks' operations fail, and `local` returns an error that gives the rank and the code. A
+    /// process that came by [`join`](crate::Builder::join) lives on likewise.
     ///
     /// ```no_run
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
@@ -159,10 +197,10 @@ impl Communicator {
     pub fn abort(&self, code: i32) -> ! {
         let endpoint = &self.actor.endpoint;
         let abort = Abort { world_rank: endpoint.rank, code };
-        if !endpoint.config.ranks_are_threads && tether::abort(code) {
+        if !endpoint.config.is_guest && tether::abort(code) {
             abort.exit();
         }
-        endpoint.spread(News::Abort(abort));
+        endpoint.generations().iter().for_each(|endpoint| endpoint.spread(News::Abort(abort)));
         endpoint.obey(abort);
         std::panic::resume_unwind(Box::new(abort))
     }

@@ -276,6 +276,11 @@ impl<T> Request<T> {
         }
     }
 
+    /// Drops it so that nobody hears of its failure.
+    pub(crate) fn forsake(mut self) {
+        self.state = State::Ready(None, None);
+    }
+
     /// Ends a receive with [`Delivery::Done`](crate::protocol::Delivery::Done), unless it has matched.
     #[cfg(feature = "abi")]
     pub(crate) fn withdraw(&self) {

@@ -5,6 +5,7 @@ mod secret;
 mod variables;
 
 use std::fmt;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -71,6 +72,9 @@ pub(crate) struct Config {
     pub virtual_hosts: usize,
     /// Where to listen. `None` leaves it to the system.
     pub ports: Option<RangeInclusive<u16>>,
+    /// The address for traffic between hosts. `None` takes the one that routes to the others.
+    pub address: Option<IpAddr>,
+    pub secret: Option<Result<Secret>>,
     /// How many copies of itself a process starts when no launcher started it.
     pub ranks: Option<usize>,
     pub progress_threads: usize,
@@ -89,8 +93,8 @@ pub(crate) struct Config {
     pub trace: bool,
     /// The bytes that a UDP socket asks for. Tests lower it to stand for a stricter host.
     pub socket_buffer: usize,
-    /// Whether the job lives in one process, which therefore is not a rank's to end.
-    pub ranks_are_threads: bool,
+    /// Whether the process has other business, and so is not the job's to end.
+    pub is_guest: bool,
 }
 
 impl Default for Config {
@@ -99,6 +103,8 @@ impl Default for Config {
             transport: Transport::Auto,
             virtual_hosts: 1,
             ports: None,
+            address: None,
+            secret: None,
             ranks: None,
             progress_threads: 1,
             progress_cores: Vec::new(),
@@ -109,7 +115,7 @@ impl Default for Config {
             stall_warning: Some(Duration::from_secs(60)),
             trace: false,
             socket_buffer: SOCKET_BUFFER,
-            ranks_are_threads: false,
+            is_guest: false,
         }
     }
 }
@@ -145,10 +151,15 @@ impl Config {
             stall_warning: stall_warning.map(|after| after.min(FOREVER)),
             trace: variables.get("UNISONO_INTERNAL_TRACE", parse::switch)?.unwrap_or(self.trace),
             socket_buffer: count("UNISONO_INTERNAL_SOCKET_BUFFER")?.unwrap_or(self.socket_buffer),
-            ranks_are_threads: self.ranks_are_threads,
+            ..self
         };
         config.check().map_err(|cause| Error::new(ErrorKind::Config, cause))?;
         Ok(config)
+    }
+
+    /// How long a step of letting in a newcomer may take.
+    pub fn patience(&self) -> Duration {
+        self.peer_timeout.min(self.startup_timeout)
     }
 
     /// A value may have come from the program or the environment, so a complaint names both.
@@ -178,6 +189,12 @@ impl Config {
         if let Some(core) = self.progress_cores.iter().find(|&&core| core >= MAX_CORES) {
             let setting = both("progress_cores");
             return Err(format!("{setting} names core {core}, but cores are below {MAX_CORES}"));
+        }
+        if self.address.is_some_and(|address| address.is_unspecified()) {
+            return Err(format!("{} must be one that other hosts can send to", both("address")));
+        }
+        if let Some(Err(error)) = &self.secret {
+            return Err(format!("Builder::secret: {error}"));
         }
         if self.ports.as_ref().is_some_and(|ports| ports.is_empty() || ports.contains(&0)) {
             return Err(format!("{} must hold some of 1 to 65535, and not 0", both("ports")));

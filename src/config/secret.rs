@@ -1,5 +1,6 @@
 //! A job's secret.
 
+use std::fmt;
 use std::str::FromStr;
 
 use ring::hmac;
@@ -17,6 +18,14 @@ impl Secret {
         Self(random.expect("Linux has had getrandom since 3.17").expose())
     }
 
+    /// From the 32 bytes themselves, or from their text.
+    pub fn from_key(key: &[u8]) -> Result<Self> {
+        key.try_into()
+            .map(Self)
+            .or_else(|_| String::from_utf8_lossy(key).parse())
+            .map_err(|error: Error| Error::new(ErrorKind::Config, format!("{error}, or 32 bytes")))
+    }
+
     pub fn to_hex(&self) -> String {
         self.0.iter().map(|byte| format!("{byte:02x}")).collect()
     }
@@ -26,6 +35,12 @@ impl Secret {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &self.0);
         let tag = hmac::sign(&key, &[purpose.as_bytes(), b"\0", context].concat());
         Self(tag.as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
     }
 }
 

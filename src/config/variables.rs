@@ -14,7 +14,6 @@ impl Variables {
         std::env::vars_os().collect()
     }
 
-    #[cfg(test)]
     pub fn of(pairs: &[(&str, &str)]) -> Self {
         pairs.iter().copied().collect()
     }

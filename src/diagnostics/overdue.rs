@@ -35,8 +35,8 @@ pub(crate) fn newly_overdue(state: &mut State) -> Vec<(Identity, Pending)> {
     }
     let mut first_seen = BTreeMap::new();
     // The collective at the head of the queue speaks for those behind it.
-    for (identity, pending) in
-        pending::pending(state).filter(|(id, _)| !matches!(id, Identity::Queued(_)))
+    for (identity, pending) in pending::pending(state)
+        .filter(|(_, it)| !matches!(it, Pending::Queued(_) | Pending::Listener(_)))
     {
         let since = state.ages.first_seen.get(&identity).copied().unwrap_or(Some(now));
         let is_due = since.is_some_and(|since| now - since >= limit);

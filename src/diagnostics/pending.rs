@@ -36,6 +36,8 @@ pub(crate) enum Pending {
     Arriving(Envelope),
     /// With a waiting message that differs only in its tag.
     Receive(Pattern, Option<Envelope>),
+    /// The receive of a stream, which may well wait for ever.
+    Listener(Pattern),
     Service(&'static str, BTreeSet<usize>),
 }
 
@@ -55,10 +57,14 @@ pub(crate) fn pending(state: &State) -> impl Iterator<Item = (Identity, Pending)
         .map(|&message| (Identity::Arriving(message.arrival), Pending::Arriving(message)));
     let receives = receiver.unmatched().map(|receive| {
         let near_miss = receiver.peek(Pattern { tag: None, ..receive.pattern });
-        (Identity::Receive(receive.id.0), Pending::Receive(receive.pattern, near_miss))
+        let pending = match receive.ticket.name {
+            "incoming" => Pending::Listener(receive.pattern),
+            _ => Pending::Receive(receive.pattern, near_miss),
+        };
+        (Identity::Receive(receive.id.0), pending)
     });
     let services = state.services.iter().enumerate().filter_map(|(at, service)| {
-        let awaited = BTreeSet::from_iter(service.awaited());
+        let awaited = BTreeSet::from_iter(service.holding_up());
         let identity = Identity::Service(at, history.service_calls.get());
         (service.is_busy() && !awaited.is_empty())
             .then(|| (identity, Pending::Service(service.describe(), awaited)))
@@ -84,6 +90,18 @@ impl From<&Send> for Pending {
 }
 
 impl Pending {
+    /// The ranks without which it cannot end.
+    pub fn awaited(&self) -> Vec<usize> {
+        match self {
+            Self::Collective(_, ranks) | Self::Service(_, ranks) => ranks.iter().copied().collect(),
+            Self::Send { to: rank, .. } | Self::Arriving(Envelope { source: rank, .. }) => {
+                vec![*rank]
+            }
+            Self::Receive(pattern, _) => pattern.source.into_iter().collect(),
+            Self::Queued(_) | Self::Listener(_) => Vec::new(),
+        }
+    }
+
     /// What the operation is.
     pub fn title(&self, members: &Members) -> String {
         match *self {
@@ -101,7 +119,7 @@ impl Pending {
                 let (source, tag) = (Rank(source, members), message.tag());
                 format!("receive of {len} bytes from {source} with tag {tag}")
             }
-            Self::Receive(Pattern { source, tag }, _) => {
+            Self::Receive(Pattern { source, tag }, _) | Self::Listener(Pattern { source, tag }) => {
                 let source =
                     source.map_or("any rank".into(), |rank| Rank(rank, members).to_string());
                 let tag = tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
@@ -121,6 +139,7 @@ impl Pending {
             Self::Queued(_) => "waits for the collective before it".into(),
             Self::Send { .. } => "waits to be received".into(),
             Self::Arriving(_) => "waits for the rest of its message".into(),
+            Self::Listener(_) => "listens".into(),
             Self::Receive(_, None) => "waits for a message".into(),
             Self::Receive(_, Some(other)) => format!(
                 "waits for a message, while one from {} with tag {} lies unreceived",

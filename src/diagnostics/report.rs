@@ -1,5 +1,6 @@
 //! What all of a rank's actors are doing, for someone who must get an answer.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +22,8 @@ pub(crate) struct Report {
     pub actor: Arc<Actor>,
     pub pending: Vec<String>,
     pub recent: Vec<String>,
+    /// The ranks that the pending ones wait for by name.
+    pub awaited: BTreeSet<usize>,
 }
 
 impl Endpoint {
@@ -64,6 +67,7 @@ fn take_stock(
 impl Report {
     fn new(actor: Arc<Actor>, stock: Option<Stock>) -> Self {
         let Actor { history, members, .. } = &*actor;
+        let awaited = stock.iter().flatten().flat_map(|(_, pending)| pending.awaited()).collect();
         let pending = if let Some(mut stock) = stock {
             stock.sort_unstable_by_key(|&(identity, _)| identity);
             stock.iter().map(|(_, pending)| pending.describe(members)).collect()
@@ -73,6 +77,6 @@ impl Report {
             });
             vec![format!("{what}: a thread is busy with this communicator, perhaps in an operator")]
         };
-        Self { pending, recent: history.recent(members), actor }
+        Self { pending, awaited, recent: history.recent(members), actor }
     }
 }

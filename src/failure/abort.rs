@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::actor::{Closure, Command};
+use crate::actor::Command;
 use crate::error::{Error, ErrorKind};
 use crate::runtime::Endpoint;
 
@@ -40,13 +40,17 @@ impl Endpoint {
     /// Ends this process, or this rank's operations if it shares the process with others.
     #[cold]
     pub fn obey(&self, abort: Abort) {
-        if !self.config.ranks_are_threads {
+        if !self.config.is_guest {
             eprintln!("unisono: {}", abort.error());
             abort.exit();
         }
-        for actor in self.routes.all() {
-            actor.tell(Command::Poison(abort.error()));
+        for endpoint in self.generations() {
+            endpoint
+                .routes
+                .all()
+                .iter()
+                .for_each(|actor| actor.tell(Command::Poison(abort.error())));
+            endpoint.end_operations(abort.error());
         }
-        self.routes.close_all(Closure::Stopped, None);
     }
 }

@@ -43,6 +43,9 @@ enum FaultKind {
     Protocol,
     Finalized,
     Io,
+    Evicted,
+    TimedOut,
+    Unanswered,
 }
 
 impl Fault {
@@ -180,8 +183,7 @@ pub(crate) fn depart(state: &mut State, rank: usize, how: Departure) {
         // Pieces of its last messages may be behind the news that it has closed.
         if !matches!(how, Departure::Closed) {
             // One that was only cut off may still write to a receive's memory.
-            let is_alive =
-                matches!(&how, Departure::Failed(it) if it.kind() == ErrorKind::Protocol);
+            let is_alive = how.leaves_it_alive();
             let may_go_on = !is_alive && state.closure < Some(Closure::Finalizing);
             let goes_on = |pattern: Pattern| may_go_on && pattern.source.is_none();
             mail.receiver.lose(peers, rank, &why, goes_on);

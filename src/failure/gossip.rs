@@ -28,6 +28,7 @@ pub(crate) enum News {
     /// Some rank has lost this one. Each finds out for itself whether it can still reach it.
     Suspect(usize),
     Abort(Abort),
+    Evicted(usize),
     /// UDP does not pass between these two. It goes only towards rank 0, which says so.
     NoUdp(usize, usize),
 }
@@ -42,6 +43,7 @@ struct Known {
     /// The news that has been passed on.
     left: RankSet,
     suspects: RankSet,
+    evicted: RankSet,
     is_monitoring: bool,
     has_aborted: bool,
     lacks_udp: bool,
@@ -61,7 +63,13 @@ impl News {
     /// `None` unless it makes sense in a job of `size` ranks.
     pub fn decode(payload: &[u8], size: usize) -> Option<Self> {
         let news = codec::decode::<MAX_PAYLOAD, Self>(payload).ok()?;
-        (!matches!(news, Self::Left(rank) | Self::Suspect(rank) if rank >= size)).then_some(news)
+        (!matches!(news, Self::Left(rank) | Self::Suspect(rank) | Self::Evicted(rank) if rank >= size)).then_some(news)
+    }
+}
+
+impl Gossip {
+    pub fn knows_evicted(&self, rank: usize) -> bool {
+        self.0.lock().unwrap().evicted.contains(rank)
     }
 }
 
@@ -115,6 +123,7 @@ impl Endpoint {
         let is_fresh = match news {
             News::Left(rank) => known.left.insert(rank),
             News::Suspect(rank) => known.suspects.insert(rank) && known.is_monitoring,
+            News::Evicted(rank) => known.evicted.insert(rank),
             News::Monitor => !std::mem::replace(&mut known.is_monitoring, true),
             News::Abort(_) => !std::mem::replace(&mut known.has_aborted, true),
             News::NoUdp(..) => !std::mem::replace(&mut known.lacks_udp, true),
@@ -131,6 +140,11 @@ impl Endpoint {
                 warn(0, None, &text);
             }
             (News::NoUdp(..), rank) => self.tell(&[rank & (rank - 1)], &news),
+            (&News::Evicted(evicted), rank) if evicted == rank => {}
+            // Its first teller may die halfway, and a stopped rank passes on nothing.
+            (&News::Evicted(evicted), _) => {
+                self.tell(&[self.living_neighbours(), vec![evicted]].concat(), &news)
+            }
             _ if self.is_small() => {}
             _ => self.tell(&self.living_neighbours(), &news),
         }
@@ -140,6 +154,7 @@ impl Endpoint {
         }
         match news {
             News::Suspect(rank) => self.watch(rank),
+            News::Evicted(rank) => self.evict(rank),
             News::Abort(abort) => {
                 (!self.is_small()).then(|| abort.flush(self));
                 self.obey(abort);

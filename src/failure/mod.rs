@@ -1,6 +1,7 @@
 //! What a rank does when something goes wrong: faults, probes, recovery and abort.
 
 mod abort;
+mod eviction;
 pub(crate) mod fault;
 pub(crate) mod gossip;
 pub(crate) mod probe;

@@ -2,7 +2,7 @@
 //!
 //! Only the tasks that it spawns wait for the launcher, so it can always deliver a signal.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
@@ -18,7 +18,7 @@ use tokio::io::BufReader;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::{Child, Command};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -43,15 +43,22 @@ pub(super) struct Uplink {
 
 /// Returns when all the ranks have exited, and all that they printed is passed on.
 pub(super) async fn run(plan: Assignment, mut uplink: Uplink) {
-    match LocalRanks::start(&plan, &uplink) {
+    match LocalRanks::start(plan, &uplink) {
         Ok(host) => host.serve(&mut uplink.orders).await,
         Err(verdict) => _ = uplink.reports.send(Report::Failed(verdict)).await,
     }
 }
 
 struct LocalRanks {
+    plan: Assignment,
+    /// The name of `listener`.
+    tether: String,
+    cores: HashMap<usize, CpuSet>,
+    pump: Pump,
     group: Group,
     running: HashMap<usize, Pid>,
+    /// The ranks that have failed, until the supervisor says whether to start them again.
+    failed: HashSet<usize>,
     exits: JoinSet<(usize, Exit)>,
     listener: UnixListener,
     /// Tethers that have yet to say whose they are.
@@ -65,7 +72,7 @@ struct LocalRanks {
 }
 
 impl LocalRanks {
-    fn start(plan: &Assignment, uplink: &Uplink) -> Result<Self, Verdict> {
+    fn start(plan: Assignment, uplink: &Uplink) -> Result<Self, Verdict> {
         if let Some(directory) = &plan.directory {
             env::set_current_dir(directory).map_err(|error| {
                 cannot(&format!("enter the working directory {}", directory.display()), error)
@@ -73,7 +80,18 @@ impl LocalRanks {
         }
         let group = Group::new().map_err(|error| cannot("start a process", error))?;
         let (tether, listener) = listen().map_err(|error| cannot("listen for ranks", error))?;
+        let shares = if plan.bind { cores::shares(plan.ranks.len()) } else { Vec::new() };
+        let (stop, stopped) = watch::channel(());
         let mut host = Self {
+            tether,
+            cores: plan.ranks.iter().copied().zip(shares).collect(),
+            pump: Pump {
+                chunks: uplink.output.clone(),
+                interactive: plan.interactive,
+                stop: stopped,
+            },
+            plan,
+            failed: HashSet::new(),
             group,
             running: HashMap::new(),
             exits: JoinSet::new(),
@@ -83,28 +101,16 @@ impl LocalRanks {
             input: None,
             reports: uplink.reports.clone(),
             carriers: JoinSet::new(),
-            stop: watch::Sender::new(()),
+            stop,
         };
-        let pump = Pump {
-            chunks: uplink.output.clone(),
-            interactive: plan.interactive,
-            stop: host.stop.subscribe(),
-        };
-        let shares = if plan.bind { cores::shares(plan.ranks.len()) } else { Vec::new() };
-        for (index, &rank) in plan.ranks.iter().enumerate() {
-            let child = host.spawn(plan, rank, &tether, shares.get(index).copied())?;
-            host.adopt(rank, child, &pump);
+        for rank in host.plan.ranks.clone() {
+            host.adopt(rank, host.spawn(rank, 0)?);
         }
         Ok(host)
     }
 
-    fn spawn(
-        &self,
-        plan: &Assignment,
-        rank: usize,
-        tether: &str,
-        cores: Option<CpuSet>,
-    ) -> Result<Child, Verdict> {
+    fn spawn(&self, rank: usize, restarts: u64) -> Result<Child, Verdict> {
+        let Self { plan, tether, cores, .. } = self;
         let program = match &plan.program {
             Program::Named(name) => name.into(),
             Program::Own => {
@@ -120,17 +126,23 @@ impl LocalRanks {
         }
         command.args(&plan.arguments).envs(plan.variables.iter().cloned());
         command.env("UNISONO_RANK", rank.to_string()).env("UNISONO_INTERNAL_TETHER", tether);
+        if restarts > 0 {
+            command
+                .env("UNISONO_INTERNAL_RESTARTS", restarts.to_string())
+                .env("UNISONO_REJOIN", &plan.doors);
+        }
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         match rank {
             0 if plan.relay_input => _ = command.stdin(Stdio::piped()),
             0 => process::share_input(&mut command),
             _ => _ = command.stdin(Stdio::null()),
         }
-        self.group.admit(&mut command, cores, plan.ignored.clone());
+        self.group.admit(&mut command, cores.get(&rank).copied(), plan.ignored.clone());
         command.spawn().map_err(|error| cannot_run(&program, error))
     }
 
-    fn adopt(&mut self, rank: usize, mut child: Child, pump: &Pump) {
+    fn adopt(&mut self, rank: usize, mut child: Child) {
+        let pump = &self.pump;
         if let Some(pipe) = child.stdin.take() {
             let (input, chunks) = mpsc::unbounded_channel();
             self.input = Some(input);
@@ -151,7 +163,7 @@ impl LocalRanks {
 
     async fn serve(mut self, orders: &mut mpsc::UnboundedReceiver<Order>) {
         let mut listening = true;
-        while !self.running.is_empty() {
+        while !(self.running.is_empty() && self.failed.is_empty()) {
             tokio::select! {
                 order = orders.recv() => match order {
                     Some(order) => self.obey(order),
@@ -159,10 +171,10 @@ impl LocalRanks {
                 },
                 Some(Ok((rank, exit))) = self.exits.join_next() => {
                     self.running.remove(&rank);
-                    let reports = self.reports.clone();
-                    let report = Report::Exited(rank, exit);
-                    self.carriers.spawn(async move { _ = reports.send(report).await });
+                    self.failed.extend((exit != Exit::Status(0)).then_some(rank));
+                    self.report(Report::Exited(rank, exit));
                 }
+                Some(_) = self.carriers.join_next() => {}
                 caller = self.listener.accept(), if listening => match caller {
                     Ok((socket, _)) => _ = self.callers.spawn(identify(socket, self.reports.clone())),
                     // Out of descriptors. Ranks can do without a tether, and retrying would spin.
@@ -175,8 +187,8 @@ impl LocalRanks {
                 }
             }
         }
-        let Self { group, mut carriers, stop, tethers, input, .. } = self;
-        drop(input);
+        let Self { group, mut carriers, stop, tethers, input, pump, .. } = self;
+        drop((input, pump));
         _ = timeout(LINGER, async { while carriers.join_next().await.is_some() {} }).await;
         drop((group, stop, tethers));
         while carriers.join_next().await.is_some() {}
@@ -193,7 +205,27 @@ impl LocalRanks {
             Order::TellAll(request) => self.tethers.values().for_each(|to| _ = to.send(request)),
             Order::Input(chunk) => _ = self.input.as_ref().map(|to| to.send(chunk)),
             Order::Heartbeat => {}
+            Order::Kill(rank) => {
+                if let Some(&child) = self.running.get(&rank) {
+                    _ = rustix::process::kill_process(child, Signal::KILL);
+                }
+            }
+            Order::Restart(rank, restarts) if self.failed.remove(&rank) => {
+                match self.spawn(rank, restarts) {
+                    Ok(child) => {
+                        self.report(Report::Restarted(rank));
+                        self.adopt(rank, child);
+                    }
+                    Err(verdict) => self.report(Report::Failed(verdict)),
+                }
+            }
+            Order::Restart(rank, _) | Order::Forget(rank) => _ = self.failed.remove(&rank),
         }
+    }
+
+    fn report(&mut self, report: Report) {
+        let reports = self.reports.clone();
+        self.carriers.spawn(async move { _ = reports.send(report).await });
     }
 
     fn signal(&self, signal: Signal) {
@@ -205,8 +237,12 @@ impl LocalRanks {
         let (notes, requests) = socket.into_split();
         let (sender, receiver) = mpsc::unbounded_channel();
         self.tethers.insert(rank, sender);
-        tokio::spawn(carry_requests(receiver, requests, self.stop.subscribe()));
-        self.carriers.spawn(carry_notes(rank, notes, self.reports.clone()));
+        let ((open, closed), reports) = (oneshot::channel(), self.reports.clone());
+        tokio::spawn(carry_requests(receiver, requests, self.stop.subscribe(), closed));
+        self.carriers.spawn(async move {
+            carry_notes(rank, notes, reports).await;
+            drop(open);
+        });
     }
 }
 
@@ -242,13 +278,17 @@ async fn carry_requests(
     mut requests: mpsc::UnboundedReceiver<Request>,
     mut socket: OwnedWriteHalf,
     mut stop: watch::Receiver<()>,
+    closed: oneshot::Receiver<()>,
 ) {
     while let Some(request) = requests.recv().await {
         _ = message::write(&mut socket, &request).await;
     }
     // Closing the line kills a rank that still holds it, which only the end of the job may do.
     // Shutting down both ways also ends `carry_notes`, once it has read what was sent.
-    _ = stop.changed().await;
+    tokio::select! {
+        _ = stop.changed() => {}
+        _ = closed => {}
+    }
     _ = rustix::net::shutdown(socket.as_ref(), rustix::net::Shutdown::Both);
 }
 

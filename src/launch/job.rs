@@ -9,45 +9,22 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::placement::Placement;
-use super::process;
+use super::{OnFailure, process};
 use crate::config::{Secret, Transport, Variables};
 use crate::error::{Error, Result};
 
 /// Variables that mean something else to a rank than to its launcher, so are never passed on.
-pub(crate) const RESERVED: [&str; 7] = [
+pub(crate) const RESERVED: [&str; 9] = [
     "UNISONO_RANK",
     "UNISONO_RANKS",
     "UNISONO_SIZE",
     "UNISONO_SECRET",
     "UNISONO_COORDINATOR",
+    "UNISONO_REJOIN",
+    "UNISONO_INTERNAL_RESTARTS",
     "UNISONO_INTERNAL_TETHER",
     "UNISONO_INTERNAL_TRACE",
 ];
-
-/// What the launcher does with the other ranks when one fails.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnFailure {
-    /// Ends them, and exits with the status of the first failure.
-    #[default]
-    Abort,
-    /// Lets them run on, so that they can recover.
-    Continue,
-}
-
-impl OnFailure {
-    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "abort" => Ok(Self::Abort),
-            "continue" => Ok(Self::Continue),
-            _ => Err("expected abort or continue"),
-        }
-    }
-
-    pub(crate) fn chosen(variables: &Variables) -> Result<Option<Self>> {
-        variables.get("UNISONO_ON_FAILURE", Self::parse)
-    }
-}
 
 /// What the launcher does with SIGUSR1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,10 +62,11 @@ pub(crate) struct Job {
     pub placement: Placement,
     /// Variables that every rank gets, wherever it runs.
     pub exports: Vec<(OsString, OsString)>,
-    /// `None`, here and in the next three, leaves the choice to the environment and the program.
+    /// `None`, here and in the next four, leaves the choice to the environment and the program.
     pub transport: Option<Transport>,
     pub virtual_hosts: Option<usize>,
     pub on_failure: Option<OnFailure>,
+    pub max_restarts: Option<usize>,
     pub on_sigusr1: Option<OnSigusr1>,
     pub bind: bool,
     pub label: bool,
@@ -105,6 +83,8 @@ pub(super) struct Assignment {
     pub variables: Vec<(OsString, OsString)>,
     /// `None` on the launcher's own host, where it is inherited.
     pub directory: Option<OsString>,
+    /// Where a rank that is started again looks for the others.
+    pub doors: String,
     pub bind: bool,
     /// Whether rank 0's input comes by way of the launcher, rather than being inherited.
     pub relay_input: bool,
@@ -124,6 +104,7 @@ impl Job {
             transport: None,
             virtual_hosts: None,
             on_failure: None,
+            max_restarts: None,
             on_sigusr1: None,
             bind: true,
             label: false,
@@ -134,10 +115,11 @@ impl Job {
 
     /// A plan for each of the placement's hosts, under a fresh secret.
     pub(super) fn plans(&self, ignored: &[i32]) -> Result<Vec<Assignment>> {
-        let variables = self.variables();
+        let coordinator = self.coordinator();
+        let variables = self.variables(&coordinator);
         let directory =
             || env::current_dir().map_err(|error| Error::io("find the working directory", error));
-        let plans = self.placement.hosts().iter().map(|host| {
+        let plans = self.placement.hosts().iter().enumerate().map(|(index, host)| {
             let remote = host.login.is_some();
             Ok(Assignment {
                 program: self.program.clone(),
@@ -145,6 +127,7 @@ impl Job {
                 ranks: host.ranks.clone(),
                 variables: variables.clone(),
                 directory: remote.then(directory).transpose()?.map(PathBuf::into_os_string),
+                doors: self.doors(index, &coordinator),
                 bind: self.bind,
                 relay_input: host.ranks.contains(&0) && (remote || process::is_in_background()),
                 interactive: io::stdout().is_terminal(),
@@ -156,11 +139,11 @@ impl Job {
 
     /// The settings as the ranks will find them.
     pub(crate) fn settings(&self) -> Variables {
-        self.variables().into_iter().collect()
+        self.variables(&self.coordinator()).into_iter().collect()
     }
 
     /// The variables that all ranks share. Of two with the same name, the later counts.
-    fn variables(&self) -> Vec<(OsString, OsString)> {
+    fn variables(&self, coordinator: &str) -> Vec<(OsString, OsString)> {
         let is_setting = |name: &str| name.starts_with("UNISONO_") && !RESERVED.contains(&name);
         let mut variables: Vec<_> =
             env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)).collect();
@@ -169,7 +152,7 @@ impl Job {
         let mut set = |name: &str, value: &str| variables.push((name.into(), value.into()));
         set("UNISONO_SIZE", &self.placement.size().to_string());
         set("UNISONO_SECRET", &Secret::generate().to_hex());
-        set("UNISONO_COORDINATOR", &self.coordinator());
+        set("UNISONO_COORDINATOR", coordinator);
         if let Some(transport) = self.transport {
             set("UNISONO_TRANSPORT", &transport.to_string());
         }
@@ -178,6 +161,9 @@ impl Job {
         }
         if let Some(policy) = self.on_failure {
             set("UNISONO_ON_FAILURE", &format!("{policy:?}").to_lowercase());
+        }
+        if let Some(limit) = self.max_restarts {
+            set("UNISONO_MAX_RESTARTS", &limit.to_string());
         }
         if let Some(action) = self.on_sigusr1 {
             set("UNISONO_SIGUSR1", &format!("{action:?}").to_lowercase());
@@ -188,6 +174,22 @@ impl Job {
         variables
     }
 
+    /// The coordinator, and the hosts from number `first` on at its port.
+    fn doors(&self, first: usize, coordinator: &str) -> String {
+        /// They would all have to fail at once.
+        const HOSTS: usize = 8;
+        let count = self.placement.hosts().len();
+        let has_port = |(host, _): &(&str, &str)| !host.contains(':') || host.ends_with(']');
+        let port =
+            coordinator.rsplit_once(':').filter(has_port).map(|(_, port)| format!(":{port}"));
+        let hosts =
+            (first..first + count.min(HOSTS)).map(|at| self.placement.host_name(at % count));
+        let hosts = hosts
+            .filter(|_| count > 1)
+            .map(|host| format!("[{host}]{}", port.as_deref().unwrap_or("")));
+        [coordinator.to_owned()].into_iter().chain(hosts).collect::<Vec<_>>().join(",")
+    }
+
     fn coordinator(&self) -> String {
         if self.placement.hosts().len() == 1 {
             return format!("@{}", socket_name());
@@ -195,7 +197,7 @@ impl Job {
         // The name that ssh knows a host by may be an alias that other hosts cannot resolve.
         let chosen = env::var("UNISONO_COORDINATOR").ok();
         let chosen = chosen.filter(|name| !name.is_empty() && !name.starts_with('@'));
-        chosen.unwrap_or_else(|| self.placement.first_host_name())
+        chosen.unwrap_or_else(|| self.placement.host_name(0))
     }
 }
 

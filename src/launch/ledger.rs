@@ -5,9 +5,10 @@
 
 use std::fmt;
 
-use super::job::OnFailure;
 use super::message::{CONNECTION_FAILED, Exit, Milestone, Verdict};
-use super::signals;
+use super::{OnFailure, signals};
+use crate::diagnostics::Roster;
+use crate::topology::Incarnation;
 
 pub(super) struct Ledger {
     ranks: Vec<Record>,
@@ -29,6 +30,24 @@ struct Record {
     is_unfinalized: bool,
     says_goodbye: bool,
     exit: Option<Exit>,
+    restarts: u64,
+    /// How the process before this one ended, until this one has been admitted.
+    replaces: Option<Exit>,
+    is_evicted: bool,
+}
+
+impl Roster for Ledger {
+    fn size(&self) -> usize {
+        self.ranks.len()
+    }
+
+    fn title(&self, rank: usize) -> String {
+        self.ranks[rank].title.clone()
+    }
+
+    fn fate(&self, rank: usize) -> Option<String> {
+        self.ranks[rank].exit.map(|exit| exit.to_string())
+    }
 }
 
 impl Ledger {
@@ -38,16 +57,41 @@ impl Ledger {
         Self { ranks, running, departures: 0, anyone_arrived: false, all_met: false, sent: vec![] }
     }
 
-    pub fn size(&self) -> usize {
-        self.ranks.len()
+    pub fn process(&self, rank: usize) -> Incarnation {
+        Incarnation { seat: Some(rank), serial: self.ranks[rank].restarts }
     }
 
-    pub fn title(&self, rank: usize) -> &str {
-        &self.ranks[rank].title
+    /// Whether the job has need of a rank that has just failed, and anyone is left to let it in.
+    pub fn could_use(&self, rank: usize) -> bool {
+        let Record { is_unfinalized, replaces, .. } = self.ranks[rank];
+        self.all_met && (is_unfinalized || replaces.is_some()) && self.has_members()
     }
 
-    pub fn exit(&self, rank: usize) -> Option<Exit> {
-        self.ranks[rank].exit
+    pub fn restarted(&mut self, rank: usize) {
+        let record = &mut self.ranks[rank];
+        self.running += usize::from(record.exit.is_some());
+        (record.replaces, record.is_evicted) = (record.exit.take(), false);
+        record.restarts += 1;
+    }
+
+    /// The seat of `process`, if that is running. An evicted rank's word counts for nothing.
+    pub fn evicted(&mut self, process: Incarnation, by: usize) -> Option<usize> {
+        let is_running = |&rank: &usize| {
+            rank < self.size() && self.process(rank) == process && self.ranks[rank].exit.is_none()
+        };
+        let rank = process.seat.filter(is_running).filter(|_| !self.ranks[by].is_evicted)?;
+        self.ranks[rank].is_evicted = true;
+        Some(rank)
+    }
+
+    fn has_members(&self) -> bool {
+        self.ranks.iter().any(|it| it.exit.is_none() && it.replaces.is_none() && !it.is_evicted)
+    }
+
+    /// The ranks that still run, if all of them are evicted or wait to be let in.
+    pub fn outsiders_left(&self) -> Vec<usize> {
+        let running = (0..self.size()).filter(|&rank| self.ranks[rank].exit.is_none());
+        if self.has_members() { Vec::new() } else { running.collect() }
     }
 
     pub fn all_exited(&self) -> bool {
@@ -64,7 +108,7 @@ impl Ledger {
                     self.ranks[rank].departure = None;
                 }
             }
-            Milestone::Met => self.all_met = true,
+            Milestone::Met => (self.all_met, self.ranks[rank].replaces) = (true, None),
             Milestone::Leaving => self.depart(rank),
             // Its exit will be no further failure.
             Milestone::Abort(_) => self.ranks[rank].departure = None,
@@ -87,6 +131,8 @@ impl Ledger {
     pub fn exited(&mut self, rank: usize, exit: Exit) {
         self.depart(rank);
         let record = &mut self.ranks[rank];
+        // A replacement that never got in changes nothing.
+        let exit = record.replaces.unwrap_or(exit);
         if matches!(exit, Exit::Signal(signal) if self.sent.contains(&signal)) {
             record.departure = None;
         }
@@ -162,12 +208,18 @@ impl Ledger {
 
 impl Record {
     fn verdict(&self, exit: Exit) -> Verdict {
-        let status = match exit {
-            Exit::Status(status) => status,
-            Exit::Signal(signal) => signal.saturating_add(128),
-            Exit::Lost => CONNECTION_FAILED,
-        };
-        Verdict { status, cause: format!("{} {exit}", self.title) }
+        Verdict { status: exit.status(), cause: format!("{} {exit}", self.title) }
+    }
+}
+
+impl Exit {
+    /// As a shell would give it.
+    pub fn status(self) -> i32 {
+        match self {
+            Self::Status(status) => status,
+            Self::Signal(signal) => signal.saturating_add(128),
+            Self::Lost => CONNECTION_FAILED,
+        }
     }
 }
 

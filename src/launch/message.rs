@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::status::{RankStatus, TraceEvent};
+use crate::diagnostics::RankStatus;
+use crate::topology::Incarnation;
 use crate::wire::codec;
 
 /// Above the 6 MiB that Linux allows a program's arguments and environment, with room for the
@@ -30,6 +31,10 @@ pub(super) enum Order {
     /// For rank 0's standard input, which an empty chunk closes.
     Input(Bytes),
     Heartbeat,
+    Kill(usize),
+    /// One of these two answers the exit of each rank that failed. The first counts its restarts.
+    Restart(usize, u64),
+    Forget(usize),
 }
 
 /// From a host to the launcher.
@@ -37,6 +42,7 @@ pub(super) enum Order {
 pub(super) enum Report {
     Note(usize, Note),
     Exited(usize, Exit),
+    Restarted(usize),
     /// Rank 0 is ready for another [`Order::Input`].
     WantsInput,
     /// The host cannot run its ranks.
@@ -51,8 +57,8 @@ pub(super) enum Request {
     Status,
     /// The rank's last [`Milestone`], or its finalizing, is on record.
     Proceed,
-    /// This rank's process has ended without a goodbye.
-    Died(usize),
+    /// This process has ended without a goodbye.
+    Died(Incarnation),
 }
 
 /// The first message on a tether. The command and the program may be of different releases, so its
@@ -72,10 +78,25 @@ pub(super) enum Note {
     Trace(Vec<TraceEvent>),
     /// The program asks that the job go on when a rank fails.
     WouldContinue,
+    /// The same, with this many restarts at most.
+    WouldRestart(usize),
+    /// It has evicted this process.
+    Evicted(Incarnation),
     /// It has left the job with all the others, so that none can miss it.
     Finalized,
     /// It is leaving alone, but with a goodbye.
     SaysGoodbye,
+}
+
+/// A finished operation, for the timeline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TraceEvent {
+    pub name: String,
+    /// The row of the rank's timeline, such as a communicator's name. Its events may overlap.
+    pub track: String,
+    pub start_unix_nanos: u64,
+    pub nanos: u64,
+    pub detail: String,
 }
 
 /// A rank waits until each of these is on record. So the launcher learns of a cause before any of

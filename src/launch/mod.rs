@@ -10,7 +10,6 @@
 pub(crate) mod agent;
 mod console;
 mod cores;
-mod diagnosis;
 mod host;
 pub(crate) mod hostfile;
 mod input;
@@ -20,10 +19,10 @@ mod logins;
 mod message;
 mod output;
 pub(crate) mod placement;
+mod policy;
 mod process;
 mod signals;
 mod ssh;
-mod status;
 pub(crate) mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -32,10 +31,11 @@ mod timeline;
 
 use std::env;
 
-pub use job::OnFailure;
 use job::{Job, Program};
+pub(crate) use message::TraceEvent;
 use placement::Placement;
-pub(crate) use status::{CommunicatorStatus, RankStatus, TraceEvent};
+pub use policy::OnFailure;
+pub(crate) use policy::Policy;
 
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -43,12 +43,12 @@ use crate::error::{Error, Result};
 /// Runs `ranks` copies of this executable, with its arguments, and returns the job's exit status.
 ///
 /// It blocks, and must not be called within a runtime.
-pub(crate) fn supervise_self(ranks: usize, config: &Config, on_failure: OnFailure) -> Result<i32> {
+pub(crate) fn supervise_self(ranks: usize, config: &Config, policy: Policy) -> Result<i32> {
     let arguments = env::args_os().skip(1).collect();
     let mut job = Job::new(Program::Own, arguments, Placement::local(ranks)?);
     job.transport = Some(config.transport);
     job.virtual_hosts = Some(config.virtual_hosts);
-    job.on_failure = Some(on_failure);
+    (job.on_failure, job.max_restarts) = (Some(policy.on_failure), Some(policy.max_restarts));
     supervisor::run(&job)
 }
 

@@ -89,11 +89,11 @@ impl Placement {
         }
     }
 
-    /// What the other hosts can call rank 0's, which `localhost` is not.
-    pub(super) fn first_host_name(&self) -> String {
-        let first = &self.hosts[0].name;
+    /// What the other hosts can call one, which `localhost` is not.
+    pub(super) fn host_name(&self, index: usize) -> String {
+        let name = &self.hosts[index].name;
         let spread = self.hosts.iter().any(|host| !is_loopback(&host.name));
-        if spread && is_loopback(first) { own_name() } else { first.clone() }
+        if spread && is_loopback(name) { own_name() } else { name.clone() }
     }
 }
 
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn other_hosts_are_not_told_to_call_localhost() {
-        assert_eq!(deal("LocalHost,n2", None).unwrap().first_host_name(), own_name());
-        assert_eq!(deal("me@n1,localhost", None).unwrap().first_host_name(), "n1");
+        assert_eq!(deal("LocalHost,n2", None).unwrap().host_name(0), own_name());
+        assert_eq!(deal("me@n1,localhost", None).unwrap().host_name(0), "n1");
     }
 }

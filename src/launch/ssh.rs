@@ -159,8 +159,10 @@ impl Session<'_> {
             match message {
                 Ok(FromAgent::Report(Report::Failed(verdict))) => self.fail(verdict).await,
                 Ok(FromAgent::Report(report)) => {
-                    if let Report::Exited(rank, _) = &report {
-                        self.running.remove(rank);
+                    match report {
+                        Report::Exited(rank, _) => _ = self.running.remove(&rank),
+                        Report::Restarted(rank) => _ = self.running.insert(rank),
+                        _ => {}
                     }
                     _ = self.reports.send(report).await;
                 }

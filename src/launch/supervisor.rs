@@ -8,18 +8,18 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::diagnosis::Inquiry;
 use super::host::{self, Uplink};
 use super::hostfile::Login;
 use super::input::Input;
-use super::job::{Assignment, Job, OnFailure, OnSigusr1};
+use super::job::{Assignment, Job, OnSigusr1};
 use super::ledger::Ledger;
 use super::logins::{Logins, unless_told_to_end};
 use super::message::{Exit, Milestone, Note, Order, Report, Request, Verdict};
 use super::output::Chunk;
 use super::signals::{self, Signals};
 use super::timeline::Timeline;
-use super::{console, ssh};
+use super::{OnFailure, Policy, console, ssh};
+use crate::diagnostics::{Answers, Roster, TIME_TO_ANSWER};
 use crate::error::{Error, Result};
 
 /// After a failure, the time for other ranks to finish what they are printing.
@@ -30,8 +30,6 @@ const GRACE_OF_THE_CAUSE: Duration = Duration::from_secs(10);
 const TIME_TO_DIE: Duration = Duration::from_secs(2);
 /// The same when it was itself asked to end, and ranks may be saving their work.
 const TIME_TO_SAVE: Duration = Duration::from_secs(30);
-/// How long ranks have to say what they are doing.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
 /// How long the order to suspend has to reach the hosts, before the launcher stops itself.
 const TIME_TO_SUSPEND: Duration = Duration::from_millis(100);
 
@@ -148,11 +146,14 @@ struct Supervisor<'a> {
     input: Option<Input>,
     /// `None` until the user or the program has chosen.
     on_failure: Option<OnFailure>,
+    /// Likewise.
+    max_restarts: Option<usize>,
+    restarts: usize,
     timeline: Option<Timeline>,
     ledger: Ledger,
     phase: Phase,
     deadline: Option<Instant>,
-    inquiry: Option<(Inquiry, Instant)>,
+    inquiry: Option<(Answers, Instant)>,
     interrupted_by: Option<Signal>,
     /// Set when something other than a rank's exit ends the job.
     verdict: Option<Verdict>,
@@ -190,6 +191,8 @@ impl<'a> Supervisor<'a> {
             console,
             input,
             on_failure,
+            max_restarts: Policy::chosen_limit(&job.settings())?,
+            restarts: 0,
             timeline,
             ledger: Ledger::new(titles()),
             phase: Phase::Running,
@@ -212,7 +215,7 @@ impl<'a> Supervisor<'a> {
             }
             Report::Note(rank, Note::Status(status)) => {
                 if let Some((inquiry, _)) = &mut self.inquiry {
-                    inquiry.answer(rank, status);
+                    inquiry.add(rank, status);
                 }
             }
             Report::Note(rank, Note::Trace(events)) => {
@@ -223,6 +226,18 @@ impl<'a> Supervisor<'a> {
             Report::Note(_, Note::WouldContinue) => {
                 self.on_failure.get_or_insert(OnFailure::Continue);
             }
+            Report::Note(_, Note::WouldRestart(limit)) => {
+                self.on_failure.get_or_insert(OnFailure::Restart);
+                self.max_restarts.get_or_insert(limit);
+            }
+            Report::Note(by, Note::Evicted(process)) => {
+                let evicted = self.ledger.evicted(process, by);
+                if let (Some(rank), Some(OnFailure::Restart)) = (evicted, self.on_failure) {
+                    self.order(rank, Order::Kill(rank));
+                }
+                self.end_outsiders();
+            }
+            Report::Restarted(_) => {}
             Report::Note(rank, Note::Finalized) => {
                 self.ledger.finalized(rank);
                 self.tell(rank, Request::Proceed);
@@ -238,15 +253,47 @@ impl<'a> Supervisor<'a> {
     fn exited(&mut self, rank: usize, exit: Exit) {
         self.ledger.exited(rank, exit);
         if self.phase == Phase::Running && self.ledger.went_silently(rank) {
-            self.hosts.iter().for_each(|host| _ = host.send(Order::TellAll(Request::Died(rank))));
+            let died = Request::Died(self.ledger.process(rank));
+            self.hosts.iter().for_each(|host| _ = host.send(Order::TellAll(died)));
         }
-        if exit == Exit::Status(0) || self.phase != Phase::Running {
-            return;
+        let has_failed = exit != Exit::Status(0) && self.phase == Phase::Running;
+        if !(has_failed && self.deal_with_failure(rank, exit)) {
+            self.order(rank, Order::Forget(rank));
         }
+        self.end_outsiders();
+    }
+
+    /// True if the rank is started again.
+    fn deal_with_failure(&mut self, rank: usize, exit: Exit) -> bool {
+        let news = format!("{} {exit}", self.ledger.title(rank));
+        let limit = self.max_restarts.unwrap_or(Policy::default().max_restarts);
         match self.on_failure.unwrap_or_default() {
             OnFailure::Abort => self.phase = Phase::Failing { since: Instant::now() },
-            OnFailure::Continue => self.say(&format!("{} {exit}", self.ledger.title(rank))),
+            OnFailure::Restart if exit != Exit::Lost && self.ledger.could_use(rank) => {
+                if self.restarts < limit {
+                    self.restarts += 1;
+                    self.say(&format!(
+                        "{news}, and is started again ({} of {limit})",
+                        self.restarts
+                    ));
+                    self.ledger.restarted(rank);
+                    self.order(rank, Order::Restart(rank, self.ledger.process(rank).serial));
+                    return true;
+                }
+                let cause = format!("{news}, after the limit of {limit} restarts");
+                self.end(Verdict { status: exit.status(), cause });
+            }
+            OnFailure::Continue | OnFailure::Restart => self.say(&news),
         }
+        false
+    }
+
+    /// Nobody is left to wait for them, and they might never end.
+    fn end_outsiders(&self) {
+        self.ledger
+            .outsiders_left()
+            .into_iter()
+            .for_each(|rank| self.order(rank, Order::Kill(rank)));
     }
 
     fn abort(&mut self, rank: usize, code: i32) {
@@ -307,7 +354,7 @@ impl<'a> Supervisor<'a> {
     fn inquire(&mut self) {
         if self.inquiry.is_none() {
             (0..self.ledger.size()).for_each(|rank| self.tell(rank, Request::Status));
-            self.inquiry = Some((Inquiry::default(), Instant::now() + TIME_TO_ANSWER));
+            self.inquiry = Some((Answers::default(), Instant::now() + TIME_TO_ANSWER));
         }
     }
 
@@ -330,7 +377,7 @@ impl<'a> Supervisor<'a> {
             self.time_out();
         }
         let ledger = &self.ledger;
-        let over = |(inquiry, until): &mut (Inquiry, Instant)| {
+        let over = |(inquiry, until): &mut (Answers, Instant)| {
             *until <= now || inquiry.is_complete(ledger)
         };
         if let Some((inquiry, _)) = self.inquiry.take_if(over) {
@@ -351,7 +398,9 @@ impl<'a> Supervisor<'a> {
         if self.ledger.awaits_an_earlier_cause() && now < since + GRACE_OF_THE_CAUSE {
             return;
         }
-        if self.on_failure != Some(OnFailure::Continue) && self.ledger.first_failure().is_some() {
+        if self.on_failure.unwrap_or_default() == OnFailure::Abort
+            && self.ledger.first_failure().is_some()
+        {
             self.terminate();
         } else if let Some(verdict) =
             self.ledger.failure_to_start().filter(|_| self.ledger.cannot_start())
@@ -404,7 +453,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell(&self, rank: usize, request: Request) {
-        _ = self.hosts[self.host_of[rank]].send(Order::Tell(rank, request));
+        self.order(rank, Order::Tell(rank, request));
+    }
+
+    /// Gives `order` to the host of `rank`.
+    fn order(&self, rank: usize, order: Order) {
+        _ = self.hosts[self.host_of[rank]].send(order);
     }
 
     /// Never waits: the console may be held up by a reader of the ranks' output.

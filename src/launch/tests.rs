@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use super::*;
+use crate::diagnostics::RankStatus;
 use crate::wire::VERSION;
 
 const WATCHDOG: Duration = Duration::from_secs(100);
@@ -20,14 +21,14 @@ impl tether::Rank for Idle {
         RankStatus::default()
     }
 
-    fn note_death(&self, _: usize) {}
+    fn note_death(&self, _: crate::topology::Incarnation) {}
 }
 const TRACE_FILE: &str = "LAUNCH_TEST_TRACE";
 
 /// Runs the calling test again as a launcher, which runs it again as three ranks that `play`.
 fn job(play: fn(usize)) -> (Output, serde_json::Value) {
     if let Ok(rank) = env::var("UNISONO_RANK") {
-        tether::arrive(OnFailure::Abort);
+        tether::arrive(Policy::default());
         play(rank.parse().unwrap());
         exit(0);
     }

@@ -20,15 +20,14 @@ use std::{env, thread};
 
 use rustix::process::{Pid, Signal, geteuid, getpid, kill_process};
 
-use super::job::OnFailure;
-use super::message::{self, Hello, Milestone, Note, Request};
-use super::status::{RankStatus, TraceEvent};
+use super::message::{self, Hello, Milestone, Note, Request, TraceEvent};
+use super::{OnFailure, Policy};
+use crate::diagnostics::RankStatus;
+use crate::topology::Incarnation;
 use crate::wire::VERSION;
 
 /// How long a rank waits for a launcher that is stopped or held up.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// More than anyone reads, of a communicator's pending operations.
-const PENDING_SHOWN: usize = 16;
 const EVENTS_PER_NOTE: usize = 1024;
 
 static LINE: OnceLock<Line> = OnceLock::new();
@@ -39,17 +38,23 @@ static RANK: OnceLock<Arc<dyn Rank>> = OnceLock::new();
 pub(crate) trait Rank: Send + Sync {
     fn status(&self) -> RankStatus;
 
-    fn note_death(&self, world_rank: usize);
+    fn note_death(&self, process: Incarnation);
 }
 
 /// Says that this rank is about to wait for the others. From now on it dies with its launcher.
-pub(crate) fn arrive(on_failure: OnFailure) {
-    let Some(line) = Line::open() else { return };
-    let line = LINE.get_or_init(|| line);
-    // SAFETY: the function takes nothing and does not unwind.
-    unsafe { libc::atexit(leave_at_exit) };
-    if on_failure == OnFailure::Continue {
-        line.send(&Note::WouldContinue);
+pub(crate) fn arrive(policy: Policy) {
+    if LINE.get().is_none()
+        && let Some(line) = Line::open()
+    {
+        LINE.get_or_init(|| line);
+        // SAFETY: the function takes nothing and does not unwind.
+        unsafe { libc::atexit(leave_at_exit) };
+    }
+    let Some(line) = line() else { return };
+    match policy.on_failure {
+        OnFailure::Abort => {}
+        OnFailure::Continue => line.send(&Note::WouldContinue),
+        OnFailure::Restart => line.send(&Note::WouldRestart(policy.max_restarts)),
     }
     reach(Milestone::Arrived);
 }
@@ -84,6 +89,11 @@ pub(crate) fn abort(code: i32) -> bool {
     HAS_LEFT.store(true, Ordering::Relaxed);
     reach(Milestone::Abort(code));
     line().is_some()
+}
+
+/// Says that `process` counts as dead, so that the launcher need not wait for it to end.
+pub(crate) fn evicted(process: Incarnation) {
+    line().iter().for_each(|line| line.send(&Note::Evicted(process)));
 }
 
 /// Hands finished operations to the launcher's timeline. Blocks while the launcher is behind.
@@ -136,7 +146,7 @@ impl Line {
         let requests = socket.try_clone()?;
         let (receipt, receipts) = mpsc::channel();
         let thread = thread::Builder::new().name("unisono-tether".into());
-        thread.spawn(move || serve(rank, &requests, &receipt))?;
+        thread.spawn(move || serve(&requests, &receipt))?;
         Ok(Self { owner: getpid(), socket: Mutex::new(socket), receipts: Mutex::new(receipts) })
     }
 
@@ -147,29 +157,21 @@ impl Line {
     }
 }
 
-fn serve(rank: usize, requests: &UnixStream, receipt: &mpsc::Sender<()>) {
+fn serve(requests: &UnixStream, receipt: &mpsc::Sender<()>) {
     while let Ok(request) = message::read_blocking(requests) {
         match (request, LINE.get()) {
             (Request::Proceed, _) => _ = receipt.send(()),
-            (Request::Status, Some(line)) => line.send(&Note::Status(status(rank))),
-            (Request::Died(rank), _) => RANK.get().iter().for_each(|own| own.note_death(rank)),
+            (Request::Status, Some(line)) => {
+                line.send(&Note::Status(RANK.get().map(|own| own.status()).unwrap_or_default()))
+            }
+            (Request::Died(process), _) => {
+                RANK.get().iter().for_each(|own| own.note_death(process))
+            }
             (Request::Status, None) => {}
         }
     }
     // `exit` would run handlers while other threads work, and one of those could block.
     _ = kill_process(getpid(), Signal::KILL);
-}
-
-fn status(rank: usize) -> RankStatus {
-    let Some(own) = RANK.get() else { return RankStatus { rank, communicators: Vec::new() } };
-    let mut status = own.status();
-    for communicator in &mut status.communicators {
-        if communicator.pending.len() > PENDING_SHOWN {
-            let hidden = communicator.pending.drain(PENDING_SHOWN..).count();
-            communicator.pending.push(format!("and {hidden} more"));
-        }
-    }
-    status
 }
 
 /// Whether this crate's own launcher started this rank.

@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::status::TraceEvent;
+use super::message::TraceEvent;
 use crate::error::{Error, Result};
 
 pub(super) struct Timeline {

@@ -1,22 +1,23 @@
 //! One rank's connection to its job: the transports, the routes and the progress threads.
 
+use std::any::Any;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::progress::Progress;
 use super::router::Router;
 use super::routes::Routes;
-use crate::actor::{Actor, Baton, Closure, Stage};
+use crate::actor::{Actor, Baton, Closure, Departure, Stage};
 use crate::buffer::pool::Pool;
 use crate::config::Config;
-use crate::diagnostics::Recorder;
-use crate::error::Result;
+use crate::diagnostics::{Inquiries, Recorder};
+use crate::error::{Error, ErrorKind, Result};
 use crate::failure::Unobserved;
 use crate::failure::gossip::{FULL_MESH, Gossip, News};
 use crate::protocol::Account;
-use crate::topology::HostId;
+use crate::topology::{HostId, Incarnation};
 use crate::transport::net::Network;
 use crate::transport::shm::{Receivers, Shm};
 use crate::wire::{Body, Context, Frame, ServiceId};
@@ -27,8 +28,22 @@ pub(crate) struct Transports {
     pub network: Option<Box<dyn Network>>,
 }
 
+/// A process's membership of a job. Each admission of newcomers begins a *generation* of the job,
+/// with an endpoint of its own, in which the ranks are numbered anew.
+pub(crate) trait Job: Any + Send + Sync {
+    /// Of the generations that this process is still in, oldest first.
+    fn endpoints(&self) -> Vec<Arc<Endpoint>>;
+
+    fn stop_admitting(&self);
+}
+
 pub(crate) struct Endpoint {
     pub rank: usize,
+    pub job: Weak<dyn Job>,
+    /// Why its operations were ended, if not by its own `World`.
+    pub end: OnceLock<Error>,
+    pub inquiries: Inquiries,
+    is_severed: AtomicBool,
     pub config: Config,
     pub pool: &'static Pool,
     pub routes: Routes,
@@ -41,8 +56,8 @@ pub(crate) struct Endpoint {
     peers: Box<[Peer]>,
     pub(crate) progress: Progress,
     pub(crate) router: Baton<Router>,
-    /// The world ranks whose processes are known to have ended, until they are buried.
-    hang_ups: Mutex<Vec<usize>>,
+    /// The world ranks that are known to be lost, until they are buried.
+    losses: Mutex<Vec<(usize, Loss)>>,
     pub(crate) network: Option<Box<dyn Network>>,
     pub shm: Shm,
 }
@@ -53,15 +68,28 @@ pub(crate) enum Parting {
     /// With all the others, so that none will look for it.
     Together,
     Alone,
+    /// As if it had been killed.
+    Abruptly,
+}
+
+/// How a rank was lost, if no transport found out.
+pub(crate) enum Loss {
+    Ended,
+    Evicted,
+    /// For this cause, in another generation.
+    Elsewhere(Error),
 }
 
 pub(crate) struct Peer {
+    pub process: Incarnation,
     pub host: HostId,
     /// Its index among the neighbours, if it is on this host.
     pub position: Option<usize>,
     pub account: Account,
     /// Whether it has answered the ping that this rank sends as it leaves, or has gone.
     has_answered: AtomicBool,
+    /// Whether it counts as dead, but may still write to this rank's memory.
+    lingers: AtomicBool,
 }
 
 #[derive(Default)]
@@ -86,15 +114,18 @@ impl Signal {
 }
 
 impl Endpoint {
-    /// `hosts` has every rank's host.
+    /// `hosts` and `processes` are by rank.
     pub fn new(
         rank: usize,
-        hosts: &[HostId],
+        (hosts, processes): (&[HostId], &[Incarnation]),
+        job: Weak<dyn Job>,
         transports: Transports,
         config: Config,
     ) -> Result<Arc<Self>> {
         let Transports { shm, receivers, network } = transports;
         let peer = |(world_rank, &host)| Peer {
+            process: processes[world_rank],
+            lingers: AtomicBool::new(false),
             host,
             position: shm
                 .neighbours()
@@ -105,6 +136,10 @@ impl Endpoint {
         };
         let endpoint = Arc::new(Self {
             rank,
+            job,
+            end: OnceLock::new(),
+            inquiries: Inquiries::default(),
+            is_severed: AtomicBool::new(false),
             pool: Pool::get()?,
             routes: Routes::default(),
             unobserved: Unobserved::default(),
@@ -114,7 +149,7 @@ impl Endpoint {
             peers: hosts.iter().enumerate().map(peer).collect(),
             progress: Progress::new(&config, &shm)?,
             router: Baton::new(Router::new(receivers, hosts.len())),
-            hang_ups: Mutex::default(),
+            losses: Mutex::default(),
             config,
             network,
             shm,
@@ -134,6 +169,31 @@ impl Endpoint {
 
     pub(crate) fn world_size(&self) -> usize {
         self.peers.len()
+    }
+
+    pub fn rank_of(&self, process: Incarnation) -> Option<usize> {
+        self.peers.iter().position(|peer| peer.process == process)
+    }
+
+    /// The endpoints of this process in this job, this one included.
+    pub fn generations(&self) -> Vec<Arc<Self>> {
+        self.job.upgrade().map_or_else(Vec::new, |job| job.endpoints())
+    }
+
+    #[cold]
+    pub fn why_closed(&self) -> Error {
+        let left =
+            || Error::new(ErrorKind::Finalized, "this rank's World has been finalized or dropped");
+        self.end.get().cloned().unwrap_or_else(left)
+    }
+
+    pub fn lingers(&self, world_rank: usize) -> bool {
+        self.peer(world_rank).lingers.load(Relaxed)
+    }
+
+    /// Actors are told of the cause afterwards, which orders this.
+    pub(super) fn set_lingering(&self, world_rank: usize, lingers: bool) {
+        self.peer(world_rank).lingers.store(lingers, Relaxed);
     }
 
     /// A frame for another host waits for [`flush`](Self::flush).
@@ -159,12 +219,35 @@ impl Endpoint {
         }
     }
 
-    /// The launcher has seen the process of `world_rank` end without a goodbye.
-    pub fn note_death(&self, world_rank: usize) {
-        if self.peers.get(world_rank).is_some_and(|peer| peer.position.is_none()) {
-            self.hang_ups.lock().unwrap().push(world_rank);
-            self.progress.wake();
+    /// The launcher has seen the processes of `seat` end without a goodbye, up to that `serial`.
+    pub fn note_death(&self, Incarnation { seat, serial }: Incarnation) {
+        let is_dead = |peer: &Peer| peer.process.seat == seat && peer.process.serial <= serial;
+        if let Some(rank) = self.peers.iter().position(|it| is_dead(it) && it.position.is_none()) {
+            self.note_loss(rank, Loss::Ended);
         }
+    }
+
+    /// Takes on the losses that another generation has found between hosts, which spares the wait.
+    pub fn learn_from(&self, other: &Self) {
+        for (rank, peer) in other.peers.iter().enumerate() {
+            if let Some(Departure::Failed(cause)) = other.routes.departure(rank)
+                && let Some(rank) =
+                    self.rank_of(peer.process).filter(|&it| self.routes.departure(it).is_none())
+            {
+                match cause.kind() {
+                    ErrorKind::Evicted => self.pass_on(News::Evicted(rank)),
+                    _ if self.peer(rank).position.is_none() => {
+                        self.note_loss(rank, Loss::Elsewhere(cause))
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn note_loss(&self, world_rank: usize, loss: Loss) {
+        self.losses.lock().unwrap().push((world_rank, loss));
+        self.progress.wake();
     }
 
     pub(crate) fn has_room(&self, world_rank: usize, len: usize) -> bool {
@@ -175,11 +258,11 @@ impl Endpoint {
     }
 
     pub(crate) fn note_hang_up(&self, position: usize) {
-        self.hang_ups.lock().unwrap().push(self.shm.neighbours()[position].world_rank);
+        self.losses.lock().unwrap().push((self.shm.neighbours()[position].world_rank, Loss::Ended));
     }
 
-    pub(crate) fn take_hang_up(&self) -> Option<usize> {
-        self.hang_ups.lock().unwrap().pop()
+    pub(super) fn take_loss(&self) -> Option<(usize, Loss)> {
+        self.losses.lock().unwrap().pop()
     }
 
     /// Blocks until all of `actors` have reached `stage`, or until the deadline.
@@ -205,9 +288,28 @@ impl Endpoint {
     /// Ends every operation, says goodbye, and stops the threads. It gives the last frames until
     /// `deadline` to get out. Peers may still be using the memory of the actors that it returns.
     pub fn stop(&self, parting: Parting, deadline: Instant) -> Vec<Arc<Actor>> {
+        if parting == Parting::Abruptly {
+            self.sever();
+        }
         let actors = self.routes.close_all(Closure::Stopped, None);
         // A goodbye promises that we touch no peer's memory, so it waits for turns in progress.
         self.wait_for(&actors, Stage::Stopped, None);
+        if !self.is_severed.load(Relaxed) {
+            self.say_goodbye(parting, deadline);
+        }
+        self.halt();
+        actors
+    }
+
+    /// Sends nothing from now on, and expects no answer.
+    pub fn sever(&self) {
+        self.is_severed.store(true, Relaxed);
+        (0..self.shm.neighbours().len()).for_each(|position| self.shm.stop_sending(position));
+        self.network.iter().for_each(|network| network.close());
+        (0..self.peers.len()).for_each(|rank| self.note_pong(rank));
+    }
+
+    fn say_goodbye(&self, parting: Parting, deadline: Instant) {
         if parting == Parting::Alone && self.world_size() > FULL_MESH && self.network.is_some() {
             // Or the news might overtake a frame. Some time is kept for the goodbye.
             let halfway = || deadline - deadline.saturating_duration_since(Instant::now()) / 2;
@@ -225,11 +327,6 @@ impl Endpoint {
             network.say_goodbye();
         }
         self.flush_until(deadline);
-        self.halt();
-        if let Some(recorder) = self.recorder.get() {
-            recorder.close();
-        }
-        actors
     }
 
     /// Blocks until all that was sent has got out, or until the deadline.

@@ -5,9 +5,10 @@ pub(crate) mod backoff;
 mod directory;
 mod endpoint;
 mod progress;
+pub(crate) mod remains;
 mod router;
 mod routes;
 pub(crate) mod waiter;
 
 pub(crate) use directory::{ActorId, Entry};
-pub(crate) use endpoint::{Endpoint, Parting, Peer, Transports};
+pub(crate) use endpoint::{Endpoint, Job, Loss, Parting, Peer, Transports};

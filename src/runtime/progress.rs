@@ -246,6 +246,7 @@ impl<'a> Driver<'a> {
                 }
                 continue;
             }
+            self.endpoint.look_for_own_eviction();
             let done = self.work(leave_from);
             // A caller that was just woken is likely to post again.
             let expects_caller = done.woke_caller && !self.anyone_has_actors();

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::Endpoint;
 use super::routes::Route;
+use super::{Endpoint, Loss};
 use crate::actor::{Actor, Budget, Command, Departure, Held, State, Turn};
 use crate::error::{Error, ErrorKind};
 use crate::failure::gossip::News;
@@ -44,6 +44,8 @@ enum Afterwards {
     /// The position of a neighbour whose process has ended.
     End(usize),
     News(News),
+    /// This world rank asks what this one is doing.
+    Inquiry(usize),
 }
 
 impl Router {
@@ -93,16 +95,8 @@ impl Endpoint {
                 if let Some(network) = &self.network {
                     moved |= network.poll(&mut sink);
                 }
-                while was_flagged && let Some(peer) = self.take_hang_up() {
-                    if let Some(position) = self.peer(peer).position {
-                        self.shm.bury(position, receivers, &mut sink);
-                        sink.afterwards.push(Afterwards::End(position));
-                    } else if let Some(network) = &self.network {
-                        let deadline = Instant::now() + LAST_FRAMES;
-                        while network.poll(&mut sink) && Instant::now() < deadline {}
-                        network.abandon(peer);
-                        sink.lost(peer, Error::new(ErrorKind::PeerFailed, "its process ended"));
-                    }
+                while was_flagged && let Some((peer, loss)) = self.take_loss() {
+                    sink.bury(peer, loss, receivers);
                 }
                 sink.finish_batch();
                 sink.turn.moved |= moved;
@@ -130,11 +124,10 @@ impl Endpoint {
                 self.note_pong(peer);
             }
             Afterwards::News(news) => self.pass_on(news),
+            Afterwards::Inquiry(asker) => self.answer(asker),
             Afterwards::End(position) => {
                 let neighbour = &self.shm.neighbours()[position];
-                if let Some(lease) = neighbour.last_lease() {
-                    self.routes.announce_end(neighbour.world_rank, lease);
-                }
+                self.routes.announce_end(neighbour.world_rank, neighbour.take_lease());
             }
         }
         Turn::default()
@@ -228,6 +221,32 @@ impl Dispatch<'_> {
         }
     }
 
+    #[cold]
+    fn bury(&mut self, peer: usize, loss: Loss, receivers: &mut Receivers) {
+        let Endpoint { shm, network, .. } = self.endpoint;
+        let cause = match &loss {
+            Loss::Ended => Error::new(ErrorKind::PeerFailed, "its process ended"),
+            Loss::Evicted => Error::new(ErrorKind::Evicted, "it has been evicted"),
+            Loss::Elsewhere(cause) => cause.clone(),
+        };
+        match (self.endpoint.peer(peer).position, loss, network) {
+            (Some(position), Loss::Ended, _) => {
+                shm.bury(position, receivers, self);
+                self.endpoint.set_lingering(peer, false);
+                self.afterwards.push(Afterwards::End(position));
+            }
+            (Some(position), ..) => shm.shun(position, receivers),
+            (None, loss, Some(network)) => {
+                let deadline = Instant::now() + LAST_FRAMES;
+                let has_ended = matches!(loss, Loss::Ended);
+                while network.poll(self) && has_ended && Instant::now() < deadline {}
+                network.abandon(peer);
+            }
+            (None, _, None) => {}
+        }
+        self.lost(peer, cause);
+    }
+
     fn hear(&mut self, news: News) {
         // A rank that has met this one says goodbye itself.
         if let (News::Left(rank), Some(network)) = (&news, &self.endpoint.network)
@@ -253,6 +272,7 @@ impl Dispatch<'_> {
         }
         if let Some(position) = self.endpoint.peer(peer).position {
             self.endpoint.shm.stop_sending(position);
+            self.endpoint.set_lingering(peer, how.leaves_it_alive());
         }
         self.afterwards.push(Afterwards::Departure(peer, how));
         self.turn.moved = true;
@@ -293,6 +313,8 @@ impl Sink for Dispatch<'_> {
                 self.endpoint.flush();
             }
             Body::Service(ServiceId::PONG) => self.endpoint.note_pong(peer),
+            Body::Service(ServiceId::INQUIRY) => self.afterwards.push(Afterwards::Inquiry(peer)),
+            Body::Service(ServiceId::ANSWER) => self.endpoint.hear_answer(peer, payload),
             Body::Service(ServiceId::NEWS) => match News::decode(payload, self.is_gone.len()) {
                 Some(news) => self.hear(news),
                 None => self.reject(peer, "it sent malformed news"),

@@ -4,7 +4,7 @@
 //! names the scope's *root*, the communicator that it descends from. They are kept for as long as this
 //! rank could still open the scope, which is until it closes the root.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use crate::actor::{Actor, Closure, Command, Departure};
@@ -25,7 +25,7 @@ struct Table {
     /// The frames for those.
     early: HashMap<Context, Vec<Command>>,
     early_bytes: usize,
-    departures: Vec<(usize, Departure)>,
+    departures: BTreeMap<usize, Departure>,
     closure: Option<Closure>,
 }
 
@@ -117,14 +117,18 @@ impl Routes {
         }
     }
 
-    pub fn announce_end(&self, world_rank: usize, lease: Lease) {
-        let lease = Arc::new(lease);
+    /// The process of `world_rank` has hung up, which may let actors retire.
+    pub fn announce_end(&self, world_rank: usize, lease: Option<Arc<Lease>>) {
         self.all().iter().for_each(|it| it.tell(Command::PeerEnded(world_rank, lease.clone())));
+    }
+
+    pub fn departure(&self, world_rank: usize) -> Option<Departure> {
+        self.0.lock().unwrap().departures.get(&world_rank).cloned()
     }
 
     /// Tells every actor, present and future, that `world_rank` has gone.
     pub fn announce(&self, world_rank: usize, how: Departure) {
-        self.0.lock().unwrap().departures.push((world_rank, how.clone()));
+        self.0.lock().unwrap().departures.insert(world_rank, how.clone());
         for actor in self.all() {
             actor.tell(Command::PeerGone(world_rank, how.clone()));
         }

@@ -50,5 +50,6 @@ pub(crate) fn pin(core: usize) -> Result<()> {
             ErrorKind::Config,
             format!("cannot pin a progress thread to core {core}: {error}"),
         )
+        .caused_by(error)
     })
 }

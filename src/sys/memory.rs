@@ -1,10 +1,11 @@
 //! Memory that other processes can reach.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -116,9 +117,26 @@ impl Drop for Mapping {
     }
 }
 
-/// Keeps a dead process's segment. When it is dropped the mapping turns to zeros, so that the system
-/// can free the segment once every survivor has done the same.
+/// Keeps another process's segment. When it is dropped the mapping turns to zeros, so that the system
+/// can free a dead process's segment once every survivor has done the same.
 pub(crate) struct Lease(pub Arc<Mapping>);
+
+impl Lease {
+    /// A process may share several jobs with another, and has too few addresses to map it for each.
+    pub fn of(segment: impl AsFd) -> io::Result<Arc<Self>> {
+        static LEASES: Mutex<BTreeMap<(u64, u64), Weak<Lease>>> = Mutex::new(BTreeMap::new());
+        let file = fs::fstat(&segment)?;
+        let mut leases = LEASES.lock().unwrap();
+        let key = (file.st_dev, file.st_ino);
+        if let Some(lease) = leases.get(&key).and_then(Weak::upgrade) {
+            return Ok(lease);
+        }
+        let lease = Arc::new(Self(Arc::new(Mapping::new(segment)?)));
+        leases.retain(|_, lease| lease.strong_count() > 0);
+        leases.insert(key, Arc::downgrade(&lease));
+        Ok(lease)
+    }
+}
 
 impl Drop for Lease {
     fn drop(&mut self) {

@@ -149,6 +149,10 @@ impl ServiceId {
     pub const AFTER: Self = Self(8);
     pub const CARRIERS: Self = Self(9);
     pub const HAS_BULK: Self = Self(10);
+    /// Asks what a rank is doing. The context means nothing.
+    pub const INQUIRY: Self = Self(11);
+    pub const ANSWER: Self = Self(12);
+    pub const CALLS: Self = Self(13);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

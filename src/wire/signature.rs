@@ -38,7 +38,7 @@ kinds! {
     AllgatherObject "allgather_object", ReduceObject "reduce_object",
     Dup "dup", Split "split", CommCreate "create", CartCreate "cart_create",
     GraphCreate "graph_create", WinAllocate "win_allocate", Finalize "finalize",
-    WinFence "fence", WinFree "free",
+    WinFence "fence", WinFree "free", Grow "grow",
 }
 
 impl Kind {

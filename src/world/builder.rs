@@ -1,16 +1,17 @@
 //! A rank's settings, and the start of a job of processes.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::join::{forced_algorithm, join, runtime};
-use super::{Remains, World, diagnosis};
-use crate::bootstrap::{self, Role};
+use super::arrival::{arrive, runtime};
+use super::generation::forced_algorithm;
+use super::{World, launcher};
+use crate::bootstrap::{self, Role, Search};
 use crate::comm::Request;
-use crate::config::{Config, Transport, Variables};
+use crate::config::{Config, Secret, Transport, Variables};
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{self, OnFailure, tether};
+use crate::launch::{self, OnFailure, Policy, tether};
 
 /// Joins the job that a launcher started this process in, with the default settings.
 ///
@@ -28,7 +29,8 @@ use crate::launch::{self, OnFailure, tether};
 ///
 /// # Errors
 /// If a `UNISONO_*` variable has a bad value, if some rank does not come in time, or if this
-/// process, or the rank that started it, has called `init` before. Tests that need several jobs use [`local`](crate::local).
+/// process, or the rank that started it, has called `init` before with success. For several jobs
+/// in one process there are [`Builder::join`] and [`local`](crate::local).
 ///
 /// # Dropping
 /// The rank joins the job and leaves it again.
@@ -36,7 +38,8 @@ pub fn init() -> Request<World> {
     Builder::new().init()
 }
 
-/// The settings of a rank. The `UNISONO_*` variable named by each method overrides it.
+/// The settings of a rank. The `UNISONO_*` variable named by each method overrides it, except in
+/// [`join`](Self::join) and [`join_running`](Self::join_running).
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> unisono::Result<()> {
@@ -45,10 +48,11 @@ pub fn init() -> Request<World> {
 /// # world.finalize().await }
 /// ```
 #[derive(Clone, Debug, Default)]
-#[must_use = "settings do nothing until `init` or `local`"]
+#[must_use = "settings do nothing until `init`, `join` or `local`"]
 pub struct Builder {
     pub(super) config: Config,
-    on_failure: OnFailure,
+    pub(super) policy: Policy,
+    pub(super) deadline: Option<Duration>,
 }
 
 impl Builder {
@@ -66,7 +70,33 @@ impl Builder {
     /// What a job that launched itself, or that `unisono run` started, does when a rank fails.
     /// Other launchers have flags of their own. `UNISONO_ON_FAILURE`.
     pub fn on_failure(mut self, on_failure: OnFailure) -> Self {
-        self.on_failure = on_failure;
+        self.policy.on_failure = on_failure;
+        self
+    }
+
+    /// How many ranks [`OnFailure::Restart`] may start again, in all; ten by default. `UNISONO_MAX_RESTARTS`.
+    pub fn max_restarts(mut self, restarts: usize) -> Self {
+        self.policy.max_restarts = restarts;
+        self
+    }
+
+    /// What every rank must know to get in: 32 random bytes, or their 64 hexadecimal digits. `UNISONO_SECRET`.
+    pub fn secret(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.config.secret = Some(Secret::from_key(key.as_ref()));
+        self
+    }
+
+    /// The local address for traffic between hosts; by default, the one that routes to the
+    /// coordinator. `UNISONO_ADDRESS`.
+    pub fn address(mut self, address: impl Into<IpAddr>) -> Self {
+        self.config.address = Some(address.into());
+        self
+    }
+
+    /// Has [`local`](Self::local) fail with [`TimedOut`](ErrorKind::TimedOut) if it has not ended by
+    /// then. The error shows every rank's pending operations. Other jobs ignore it.
+    pub fn deadline(mut self, after: Duration) -> Self {
+        self.deadline = Some(after);
         self
     }
 
@@ -77,7 +107,7 @@ impl Builder {
     }
 
     /// Keeps all listening within these ports, for UDP and TCP alike. A host needs one for each of
-    /// its ranks. `UNISONO_PORTS`.
+    /// its ranks, and three in a job that grows. `UNISONO_PORTS`.
     pub fn ports(mut self, ports: std::ops::RangeInclusive<u16>) -> Self {
         self.config.ports = Some(ports);
         self
@@ -101,7 +131,7 @@ impl Builder {
         self
     }
 
-    /// How long to wait for the other ranks to start; two minutes by default. `UNISONO_STARTUP_TIMEOUT`.
+    /// How long to wait for the other ranks to start, or for newcomers; two minutes by default. `UNISONO_STARTUP_TIMEOUT`.
     pub fn startup_timeout(mut self, timeout: Duration) -> Self {
         self.config.startup_timeout = timeout;
         self
@@ -126,35 +156,37 @@ impl Builder {
     pub fn init(self) -> Request<World> {
         static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
         if HAS_BEGUN.swap(true, Ordering::Relaxed) {
-            let cause = "init was called twice in one process; for several jobs, as in tests, use unisono::local";
+            let cause = "init was called twice in one process; for several jobs use Builder::join, or in tests unisono::local";
             return Request::ready(Err(Error::new(ErrorKind::Startup, cause)));
         }
-        Request::on_thread("unisono-init", || self.start())
+        Request::on_thread("unisono-init", || {
+            self.start().inspect_err(|_| HAS_BEGUN.store(false, Ordering::Relaxed))
+        })
     }
 
     fn start(self) -> Result<World> {
-        static REMAINS: LazyLock<Arc<Remains>> = LazyLock::new(Arc::default);
         let variables = Variables::of_this_process();
-        let config = self.config.with_variables(&variables)?;
-        let on_failure = OnFailure::chosen(&variables)?.unwrap_or(self.on_failure);
-        forced_algorithm(&config)?;
+        let mut config = self.config.with_variables(&variables)?;
+        let policy = self.policy.with_variables(&variables)?;
+        forced_algorithm(config.algorithm.as_deref())?;
         let role = Role::of(&variables)?;
+        if role.has_launcher() || config.ranks.is_some() {
+            config.address = bootstrap::chosen_address(&variables)?.or(config.address);
+        }
         if let Some(ranks) = config.ranks.filter(|_| !role.is_rank()) {
-            bootstrap::check_address(&variables)?;
-            std::process::exit(launch::supervise_self(ranks, &config, on_failure)?);
+            std::process::exit(launch::supervise_self(ranks, &config, policy)?);
         }
         if role.is_rank() {
-            tether::arrive(on_failure);
+            tether::arrive(policy);
             if config.single_copy && tether::has_launcher() {
                 crate::sys::memory::admit_siblings();
             }
         }
-        let mut world = runtime()?.block_on(async {
-            let meeting = bootstrap::meet(role, &variables, &config).await?;
-            join(meeting, config, REMAINS.clone()).await
+        let world = runtime()?.block_on(async {
+            let search = Search::as_launched(role, &variables, &config).await?;
+            arrive(&search, config, std::future::pending::<()>()).await
         })?;
-        world.is_whole_process = true;
-        diagnosis::attach(&world.actor.endpoint)?;
+        world.membership.iter().try_for_each(launcher::attach)?;
         Ok(world)
     }
 }

@@ -44,3 +44,11 @@ fn work_queue() {
     finished.assert_ok();
     assert!(finished.stdout.contains("worker 3 died"), "{finished:?}");
 }
+
+#[test]
+fn service() {
+    let finished = Job::new(3).example("service", &["--listen", "127.0.0.1:0", "--drill", "300"]);
+    finished.assert_ok();
+    assert!(finished.stdout.contains("300 answers were right, from a job of 4"), "{finished:?}");
+    assert!(finished.stderr.contains("is started again (2 of"), "{finished:?}");
+}

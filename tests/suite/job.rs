@@ -4,15 +4,16 @@
 //! [`Job::run`] or its kin runs its program and exits, so a test has one program, and passes it
 //! any parameters with [`Job::env`].
 
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use unisono::{BoxError, Error, ErrorKind, World};
 
-const WATCHDOG: Duration = Duration::from_secs(180);
+const WATCHDOG: Duration = Duration::from_secs(25);
 const IS_RANK: &str = "SUITE_IS_RANK";
 const RUNTIME: &str = "SUITE_RUNTIME";
 
@@ -60,6 +61,15 @@ impl Job {
         Self { variables: Vec::new(), watchdog: WATCHDOG }.env("UNISONO_RANKS", ranks)
     }
 
+    /// One rank of a job that has no launcher.
+    pub fn by_variables(rank: usize, size: usize, coordinator: &str) -> Self {
+        let job = Self { variables: Vec::new(), watchdog: WATCHDOG }
+            .env("UNISONO_SECRET", "07".repeat(32));
+        job.env("UNISONO_RANK", rank)
+            .env("UNISONO_SIZE", size)
+            .env("UNISONO_COORDINATOR", coordinator)
+    }
+
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.variables.push((name.to_owned(), value.to_string()));
         self
@@ -77,7 +87,6 @@ impl Job {
         self.env(RUNTIME, format!("{runtime:?}"))
     }
 
-    #[allow(dead_code, reason = "for the slow tests")]
     pub fn watchdog(self, watchdog: Duration) -> Self {
         Self { watchdog, ..self }
     }
@@ -99,9 +108,7 @@ impl Job {
             be_a_rank(program);
         }
         let test = thread::current().name().expect("a test's thread bears its name").to_owned();
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args([&test, "--exact", "--nocapture", "--include-ignored", "--quiet"]);
-        let finished = self.env(IS_RANK, 1).launch(command);
+        let finished = self.env(IS_RANK, 1).launch(helper(&test));
         assert!(
             finished.stdout.contains("running 1 test"),
             "no test is called {test}: {finished:?}"
@@ -117,31 +124,71 @@ impl Job {
     }
 
     /// Runs a command that calls `init`.
-    pub fn launch(self, mut command: Command) -> Finished {
-        let [mut stdout, mut stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    pub fn launch(self, command: Command) -> Finished {
+        self.start(command).finish()
+    }
+
+    pub fn start(self, mut command: Command) -> Running {
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
         command.envs(self.variables).stdin(Stdio::null());
         command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
-        let mut supervisor = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let deadline = Instant::now() + self.watchdog;
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Running {
+            command,
+            child,
+            output: [stdout, stderr],
+            deadline: Instant::now() + self.watchdog,
+        }
+    }
+}
+
+/// Dropping it kills the process, and its ranks die with it.
+pub struct Running {
+    command: Command,
+    child: Child,
+    output: [File; 2],
+    deadline: Instant,
+}
+
+impl Running {
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
+            .unwrap();
+    }
+
+    pub fn finish(mut self) -> Finished {
         let status = loop {
-            match supervisor.try_wait().unwrap() {
-                None if Instant::now() < deadline => thread::sleep(Duration::from_millis(5)),
+            match self.child.try_wait().unwrap() {
+                None if Instant::now() < self.deadline => thread::sleep(Duration::from_millis(5)),
                 status => break status,
             }
         };
-        if status.is_none() {
-            // The ranks die with it.
-            supervisor.kill().unwrap();
-            supervisor.wait().unwrap();
-        }
-        let [stdout, stderr] = [&mut stdout, &mut stderr].map(|file| {
+        let [stdout, stderr] = self.output.each_mut().map(|file| {
             let mut text = String::new();
             file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
             text
         });
-        let status = status.unwrap_or_else(|| panic!("{command:?} hung\n{stdout}{stderr}"));
+        let status = status.unwrap_or_else(|| panic!("{:?} hung\n{stdout}{stderr}", self.command));
         Finished { status, stdout, stderr }
     }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// Runs one test of this binary, be it ignored or not.
+pub fn helper(test: &str) -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([test, "--exact", "--nocapture", "--include-ignored", "--quiet"]);
+    command
+}
+
+/// The watchdog of a job within this process.
+pub async fn watched<T>(job: impl Future<Output = T>) -> T {
+    tokio::time::timeout(WATCHDOG, job).await.expect("the job hangs")
 }
 
 impl Finished {

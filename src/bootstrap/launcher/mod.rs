@@ -8,8 +8,8 @@ use super::channel::{Credentials, JobId};
 use super::processes::Invitation;
 use super::star::{Deadline, Seat};
 use super::venue::Venue;
-use super::{address, ancestors, secret_file};
-use crate::config::{Secret, Variables, parse};
+use super::{ancestors, secret_file};
+use crate::config::{Config, Secret, Variables, parse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::MAX_RANKS;
 
@@ -126,21 +126,45 @@ impl Launcher {
         Ok(Seat { rank, size })
     }
 
-    /// `None` if the rank is alone in its job.
+    /// `None` if the rank is alone in its job, and no newcomer could find it.
     pub async fn invitation(
         self,
         variables: &Variables,
+        config: &Config,
         deadline: Deadline,
     ) -> Result<Option<Invitation>> {
-        let seat = self.seat(variables)?;
-        let chosen = Venue::chosen(variables)?;
-        let address = address::chosen(variables)?;
-        if seat.size == 1 {
-            return Ok(None);
+        let (seat, chosen) = (self.seat(variables)?, Venue::chosen(variables)?);
+        let is_findable = self == Self::Plain && chosen.is_some();
+        let invitation = self.invite(seat, chosen, variables, config, deadline);
+        match seat.size {
+            1 if is_findable => Ok(invitation.await.ok()),
+            1 => Ok(None),
+            _ => invitation.await.map(Some),
         }
+    }
+
+    async fn invite(
+        self,
+        seat: Seat,
+        chosen: Option<Venue>,
+        variables: &Variables,
+        config: &Config,
+        deadline: Deadline,
+    ) -> Result<Invitation> {
         let Job { name, site } = self.job(variables, seat, chosen, deadline).await?;
         let label = variables.text("UNISONO_JOB")?.unwrap_or_default();
-        let job = JobId::named(&format!("{self:?} {name} {label}"));
+        let secret = |venue: &Venue| match (variables.has("UNISONO_SECRET"), &config.secret) {
+            (false, Some(given)) => given.clone(),
+            // Both ends of a Unix socket check the other's user, and each run's own secret comes
+            // from random numbers that cross only this socket.
+            (false, None) if venue.is_on_this_host() => Ok(Secret([0; 32])),
+            _ => secret(variables),
+        };
+        let name = match &site {
+            Site::At(venue) if self == Self::Plain => venue.job_name(&secret(venue)?),
+            _ => name,
+        };
+        let job = JobId::of_job(self, &name, label);
         let (venue, coordinator) = match site {
             Site::Here => (Venue::on_this_host(job), Some(0)),
             Site::At(venue) => (venue, Some(0)),
@@ -148,14 +172,8 @@ impl Launcher {
                 (Venue::on(&host), is_this_rank.then_some(seat.rank))
             }
         };
-        let secret = match venue {
-            // Both ends of a Unix socket check the other's user, and each run's own secret comes
-            // from random numbers that cross only this socket.
-            Venue::Unix(_) if !variables.has("UNISONO_SECRET") => Secret([0; 32]),
-            _ => secret(variables)?,
-        };
-        let credentials = Credentials { job, secret };
-        Ok(Some(Invitation { seat, venue, coordinator, credentials, address }))
+        let credentials = Credentials { job, secret: secret(&venue)? };
+        Ok(Invitation { coordinator, ..Invitation::new(seat, venue, credentials) })
     }
 
     /// The user's `chosen` venue takes the place of whatever the launcher would suggest.
@@ -175,12 +193,7 @@ impl Launcher {
         match self {
             Self::Plain => {
                 let venue = chosen.ok_or_else(|| missing("UNISONO_COORDINATOR"))?;
-                // With no port to tell jobs apart, their secrets must.
-                let name = match venue.is_open_ended() {
-                    true => secret(variables)?.derive("job name", &[]).to_hex(),
-                    false => String::new(),
-                };
-                Ok(Job { name, site: Site::At(venue) })
+                Ok(Job { name: String::new(), site: Site::At(venue) })
             }
             // MASTER_PORT is taken, by torchrun's own store, which makes it a good name.
             Self::Torchrun => Ok(Job {

@@ -41,7 +41,11 @@ fn detect(layers: &[Pairs]) -> Option<Launcher> {
 async fn invite(layers: &[Pairs]) -> Result<Invitation> {
     let variables = environment(&[&[SECRET], layers].concat());
     let deadline = Deadline::after(Duration::from_secs(60));
-    Ok(detect(layers).unwrap().invitation(&variables, deadline).await?.unwrap())
+    Ok(detect(layers)
+        .unwrap()
+        .invitation(&variables, &crate::config::Config::default(), deadline)
+        .await?
+        .unwrap())
 }
 
 #[test]

@@ -268,7 +268,11 @@ fn value_from(rank: usize, received: std::io::Result<Vec<u8>>) -> Result<Vec<u8>
 }
 
 async fn tell_failure(channel: &mut Channel, error: &Error) {
-    let message = Message::Failed { cause: error.cause().to_owned(), culprit: error.rank() };
+    let message = Message::Failed {
+        cause: error.cause().to_owned(),
+        culprit: error.rank(),
+        was_cut: error.io_kind().is_some(),
+    };
     if let Ok(message) = encode(&message) {
         // A spoke that misses this still sees its connection close.
         let _ = timeout(FAREWELL_PATIENCE, channel.send(&message, &[])).await;

@@ -87,6 +87,8 @@ enum Message {
     Failed {
         cause: String,
         culprit: Option<usize>,
+        /// Whether a connection broke, which may be different next time.
+        was_cut: bool,
     },
 }
 
@@ -129,12 +131,13 @@ pub(super) fn timed_out(allowed: Duration, why: impl fmt::Display) -> Error {
 /// The connection to `who` broke.
 fn lost(who: impl fmt::Display, error: &std::io::Error) -> Error {
     use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    match error.kind() {
+    let lost = match error.kind() {
         UnexpectedEof | ConnectionReset | BrokenPipe => {
             failure(format!("{who} died or gave up during start-up"))
         }
         _ => failure(format!("lost {who} during start-up: {error}")),
-    }
+    };
+    lost.caused_by(error.kind())
 }
 
 /// Ascending ranks as "rank 3" or "ranks 1, 4-7".

@@ -1,5 +1,6 @@
 //! A rank's connection to the centre of a star.
 
+use std::io;
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{timeout, timeout_at};
 
 use super::{Deadline, Message, Seat, decode, encode, failure, lost, timed_out};
-use crate::bootstrap::channel::{Channel, Credentials};
+use crate::bootstrap::channel::{Channel, Credentials, Refusal};
 use crate::bootstrap::venue::{Unanswered, Venue};
 use crate::error::{Error, Result};
 
@@ -35,7 +36,12 @@ impl Spoke {
             let (who, place) = (name(hub), venue.describe(credentials.job));
             let error = match unanswered {
                 Unanswered::Refused(refusal) => {
-                    failure(format!("cannot join {who}: the listener at {place} {refusal}"))
+                    let error =
+                        failure(format!("cannot join {who}: the listener at {place} {refusal}"));
+                    match refusal {
+                        Refusal::Running => error.caused_by(io::ErrorKind::AlreadyExists),
+                        _ => error,
+                    }
                 }
                 Unanswered::OutOfTime(last) => {
                     timed_out(deadline.allowed, format!("{who} never came: {place} {last}"))
@@ -70,7 +76,12 @@ impl Spoke {
         };
         match decode(&received.map_err(|error| blame(lost(name(hub), &error), hub))?)? {
             Message::Value(value) => decode(&value),
-            Message::Failed { cause, culprit } => Err(blame(failure(cause), culprit)),
+            Message::Failed { cause, culprit, was_cut: false } => {
+                Err(blame(failure(cause), culprit))
+            }
+            Message::Failed { cause, culprit, was_cut: true } => {
+                Err(blame(failure(cause), culprit).caused_by(io::ErrorKind::ConnectionAborted))
+            }
             Message::OutOfTime(_) => Err(failure(name(hub) + " broke the start-up protocol")),
         }
     }

@@ -1,6 +1,7 @@
 //! The part of a rank's segment that its neighbours write to: a header, and a ring for each.
 
 use std::slice;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -31,6 +32,8 @@ pub(super) struct Header {
     pub own_address: AtomicU64,
     /// The lowest of the cores that its owner may run on.
     pub first_core: AtomicU32,
+    /// Set if some port may say that the owner is evicted.
+    pub may_be_evicted: AtomicU32,
 }
 
 /// What an inbox holds for each neighbour, besides its cells.
@@ -40,6 +43,8 @@ pub(super) struct Port {
     pub tiles: TileCount,
     /// Set if the inbox's owner can read that neighbour's private memory.
     pub is_readable: AtomicU32,
+    /// Set by that neighbour when it counts the owner as evicted.
+    pub has_evicted: AtomicU32,
 }
 
 /// Somebody's inbox. Its references last as long as the mapping that it was found in.
@@ -90,7 +95,8 @@ impl Inbox {
 
 /// This rank's own inbox and doorbell, before it has met its neighbours.
 pub(crate) struct Home {
-    pub(super) block: Block,
+    /// Whoever has its card may write to it.
+    pub block: Arc<Block>,
     pub(super) chime: Chime,
     button: Button,
 }
@@ -109,7 +115,7 @@ impl Home {
             Chunk::stock(pool)?;
         }
         let (chime, button) = doorbell::pair()?;
-        Ok(Self { block, chime, button })
+        Ok(Self { block: Arc::new(block), chime, button })
     }
 
     pub fn card(&self) -> Result<Card> {

@@ -17,6 +17,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 pub(crate) use bell::{Bell, Published};
 pub(crate) use card::Card;
@@ -225,6 +228,26 @@ impl Shm {
         sink.lost(self.neighbours[position].world_rank, cause);
     }
 
+    /// Reads no more from a neighbour that is evicted, and tells it so.
+    pub fn shun(&self, position: usize, receivers: &mut Receivers) {
+        receivers.0[position] = None;
+        let Neighbour { inbox, button, .. } = &self.neighbours[position];
+        inbox.ports[self.position].has_evicted.store(1, SeqCst);
+        inbox.header.may_be_evicted.store(1, SeqCst);
+        button.press();
+    }
+
+    /// The world ranks that count this one as evicted.
+    pub fn evictors(&self) -> impl Iterator<Item = usize> {
+        let Inbox { header, ports, .. } = self.inbox();
+        let ports = if header.may_be_evicted.load(SeqCst) == 0 { &[] } else { *ports };
+        let evictors = ports
+            .iter()
+            .zip(&self.neighbours)
+            .filter(|(port, _)| port.has_evicted.load(SeqCst) != 0);
+        evictors.map(|(_, neighbour)| neighbour.world_rank)
+    }
+
     pub fn stop_sending(&self, position: usize) {
         self.outboxes.lock().unwrap().close(position, Recipient::Leaving);
     }
@@ -277,6 +300,20 @@ impl Shm {
     pub fn hang_up(&self) {
         (0..self.neighbours.len()).for_each(|position| self.stop_sending(position));
         self.home.chime.hang_up();
+        self.neighbours.iter().for_each(|neighbour| drop(neighbour.take_lease()));
+    }
+
+    /// Whether every neighbour has hung up within the `limit`. A signal may cut it short.
+    pub fn await_hang_ups(&self, limit: Option<Duration>) -> bool {
+        let began = Instant::now();
+        (0..self.neighbours.len()).all(|position| {
+            let left =
+                limit.and_then(|it| Timespec::try_from(it.saturating_sub(began.elapsed())).ok());
+            // A hang-up is always reported.
+            let mut lifeline =
+                [PollFd::from_borrowed_fd(self.lifeline(position), PollFlags::empty())];
+            rustix::event::poll(&mut lifeline, left.as_ref()) == Ok(1)
+        })
     }
 
     /// Hangs up when the neighbour's process ends.

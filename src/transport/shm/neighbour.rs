@@ -1,7 +1,7 @@
 //! Another rank on this host: its memory and its doorbell.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use super::Card;
 use super::bell::Published;
@@ -24,7 +24,8 @@ pub(crate) struct Neighbour {
     /// The process whose private memory we may read, if we may.
     readable: Option<u32>,
     /// Keeps `inbox` and `segment` valid. A rank in our own process needs none.
-    mapping: Option<Arc<Mapping>>,
+    _mapping: Option<Arc<Mapping>>,
+    lease: Mutex<Option<Arc<Lease>>>,
 }
 
 impl Neighbour {
@@ -39,9 +40,9 @@ impl Neighbour {
         let failed =
             |error| Error::io(&format!("map the shared memory of rank {world_rank}"), error);
         let is_here = memory::is_same_file(&card.segment, pool.file()).map_err(failed)?;
-        let mapping =
-            (!is_here).then(|| Mapping::new(&card.segment)).transpose().map_err(failed)?;
-        let segment = mapping.as_ref().map_or(pool.whole(), Mapping::whole);
+        let lease = (!is_here).then(|| Lease::of(&card.segment)).transpose().map_err(failed)?;
+        let mapping = lease.as_ref().map(|lease| lease.0.clone());
+        let segment = mapping.as_deref().map_or(pool.whole(), Mapping::whole);
         // SAFETY: the mapping is kept beside the inbox, and the pool is never unmapped.
         let inbox = unsafe { Inbox::find(segment, card.inbox, count) }.ok_or_else(|| {
             Error::new(ErrorKind::Protocol, format!("rank {world_rank} has no valid inbox"))
@@ -56,7 +57,8 @@ impl Neighbour {
             button,
             segment,
             readable,
-            mapping: mapping.map(Arc::new),
+            _mapping: mapping,
+            lease: Mutex::new(lease),
         })
     }
 
@@ -88,9 +90,9 @@ impl Neighbour {
         }
     }
 
-    /// Only for a neighbour that has been buried.
-    pub fn last_lease(&self) -> Option<Lease> {
-        self.mapping.clone().map(Lease)
+    /// Only once the neighbour has been buried, or this rank has stopped.
+    pub fn take_lease(&self) -> Option<Arc<Lease>> {
+        self.lease.lock().unwrap().take()
     }
 
     /// Whether none of the neighbour's callers has been at work lately.

@@ -235,6 +235,13 @@ impl Service for Steward {
         if !self.is_poisoned {
             self.target.lose(peers, rank, why);
         }
+        // It can still write to the parts on its host, so nothing there can be trusted.
+        let Members { group, hosts, .. } = &*peers.members;
+        if peers.endpoint.gossip.knows_evicted(group.world_ranks()[rank])
+            && hosts.members(hosts.host_of(rank)).len() > 1
+        {
+            self.poisoned(peers, why);
+        }
     }
 
     fn finalizing(&mut self, peers: &Peers, why: &Error) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
 use bytes::BytesMut;
@@ -29,6 +29,16 @@ impl Socket {
             capacity: enlarge_buffers(&udp, buffer)?,
             udp,
         })
+    }
+
+    /// Frees the port, though handles to this may live on.
+    pub fn unbind(&self) {
+        if let Ok(unbound) = std::os::unix::net::UnixDatagram::unbound()
+            && unbound.set_nonblocking(true).is_ok()
+        {
+            // SAFETY: the descriptor is ours, and stays an open socket that is closed on exec.
+            unsafe { libc::dup3(unbound.as_raw_fd(), self.udp.as_raw_fd(), libc::O_CLOEXEC) };
+        }
     }
 
     /// How many bytes the kernel holds for this socket before it drops datagrams.

@@ -502,5 +502,6 @@ impl Engine {
             self.hang_up(now, handle, farewell, reason);
             self.forget(handle);
         }
+        self.socket.unbind();
     }
 }

@@ -1,57 +1,37 @@
 //! What a rank tells its launcher: its operations when asked, and a timeline if one is wanted.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use crate::diagnostics::{Event, Recorder, Report};
+use super::membership::Membership;
+use crate::diagnostics::{Event, RankStatus, Recorder};
 use crate::error::Result;
-use crate::launch::{CommunicatorStatus, RankStatus, TraceEvent, tether};
-use crate::runtime::Endpoint;
+use crate::launch::{TraceEvent, tether};
+use crate::runtime::Job;
+use crate::topology::Incarnation;
 
-pub(super) fn attach(endpoint: &Arc<Endpoint>) -> Result<()> {
-    if endpoint.config.trace {
+pub(super) fn attach(membership: &Arc<Membership>) -> Result<()> {
+    if membership.config.trace {
         let clock = WallClock::now();
         let recorder = Recorder::start(move |events| {
             tether::trace(
                 &events.into_iter().flat_map(|lap| clock.events(lap)).collect::<Vec<_>>(),
             );
         })?;
-        endpoint.recorder.get_or_init(|| recorder);
+        let recorder = membership.recorder.get_or_init(|| recorder);
+        membership.endpoints().iter().for_each(|it| _ = it.recorder.set(recorder.clone()));
     }
-    tether::attach(endpoint.clone());
+    tether::attach(membership.clone());
     Ok(())
 }
 
-impl tether::Rank for Endpoint {
+impl tether::Rank for Membership {
     fn status(&self) -> RankStatus {
-        status(self)
+        RankStatus::of(&self.endpoints())
     }
 
-    fn note_death(&self, world_rank: usize) {
-        Endpoint::note_death(self, world_rank);
-    }
-}
-
-fn status(endpoint: &Endpoint) -> RankStatus {
-    let mut communicators: Vec<_> = endpoint.report().into_iter().map(view).collect();
-    // The place where ranks meet in `finalize` is of no interest until this one is there.
-    communicators.retain(|view| view.name != "finalize" || view.collectives_started > 0);
-    communicators.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    RankStatus { rank: endpoint.rank, communicators }
-}
-
-fn view(Report { actor, pending, recent }: Report) -> CommunicatorStatus {
-    // It has fixed keys, so all ranks get the same digest.
-    let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    CommunicatorStatus {
-        context: actor.context.0,
-        name: actor.name(),
-        world_ranks_digest: hasher.hash_one(actor.members.group.world_ranks()),
-        collectives_started: actor.history.collectives_started.get(),
-        collectives_finished: actor.history.collectives_finished.get(),
-        pending,
-        recent,
+    fn note_death(&self, process: Incarnation) {
+        self.endpoints().iter().for_each(|endpoint| endpoint.note_death(process));
     }
 }
 
