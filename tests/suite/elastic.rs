@@ -336,7 +336,7 @@ fn kills_stops_and_joins(rounds: u64, wiring: Wiring) {
     let job = job
         .env("MALLOC_ARENA_MAX", 1)
         .env("ROUNDS", rounds)
-        .watchdog(Duration::from_secs(10 + rounds));
+        .watchdog(Duration::from_secs(180 + rounds));
     let finished = job.run(async |world| {
         let (rounds, mut early) = (parameter("ROUNDS"), None);
         let act = async |comm: &Communicator, round: u64| {

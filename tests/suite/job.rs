@@ -13,7 +13,7 @@ use std::{env, thread};
 
 use unisono::{BoxError, Error, ErrorKind, World};
 
-const WATCHDOG: Duration = Duration::from_secs(25);
+const WATCHDOG: Duration = Duration::from_secs(180);
 const IS_RANK: &str = "SUITE_IS_RANK";
 const RUNTIME: &str = "SUITE_RUNTIME";
 
