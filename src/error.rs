@@ -1,5 +1,6 @@
 //! The one error type of the crate.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -60,6 +61,10 @@ struct Details {
     caller: Option<(&'static str, usize)>,
     source: Option<Arc<io::Error>>,
 }
+
+// The source is only ever read, so no panic can leave it half changed.
+impl UnwindSafe for Details {}
+impl RefUnwindSafe for Details {}
 
 impl Error {
     #[cold]

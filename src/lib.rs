@@ -25,6 +25,8 @@ mod element;
 mod error;
 pub mod op;
 mod region;
+#[cfg(any(feature = "abi", feature = "ndarray"))]
+mod strided;
 mod sys;
 
 mod buffer;
@@ -58,18 +60,22 @@ mod abi;
 #[cfg(feature = "cli")]
 mod cli;
 
-pub use buffer::{Buffer, Data, DataMut, IntoElements};
+pub use buffer::{Buffer, Data, DataMut, IntoElements, Operand, Tensor};
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use collective::{Algorithm, cost};
 pub use comm::{
-    Any, Borrowed, Cart, Communicator, Counters, Diagnosis, Failures, Graph, Incoming, IntoParts,
-    Message, Outgoing, Parts, Reply, Request, Requests, Route, Source, Status, Tag,
+    Any, Borrowed, Buckets, Cart, Communicator, Counters, Diagnosis, Failures, Graph, Incoming,
+    IntoParts, Message, Outgoing, Parts, Reply, Request, Requests, Route, Source, Status, Tag,
 };
+#[cfg(feature = "ndarray")]
+pub use comm::{Halo, IntoView, Stencil};
 pub use config::Transport;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use launch::OnFailure;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use topology::{Group, dims_create};
 pub use window::{Atomic, AtomicOperator, Window, WindowLock};
 pub use world::{BoxError, Builder, World, init, local};
@@ -93,6 +99,10 @@ mod book {
         overlap "book/src/tutorials/overlap"
         threads "book/src/tutorials/threads"
         grids "book/src/tutorials/grids"
+        arrays "book/src/tutorials/arrays"
+        irregular "book/src/tutorials/irregular"
+        sums "book/src/tutorials/sums"
+        library "book/src/tutorials/library"
         windows "book/src/tutorials/windows"
         failures "book/src/tutorials/failures"
         testing "book/src/tutorials/testing"

@@ -90,7 +90,7 @@ impl Actor {
             };
             stepped
                 .and_then(|()| round.collect(&host))
-                .and_then(|()| core.end_call())
+                .and_then(|()| core.end_call(call))
                 .map(|()| true)
         };
         match catch_unwind(AssertUnwindSafe(attempt))

@@ -54,11 +54,11 @@ impl Core {
     }
 
     #[inline]
-    pub fn end_call(&self) -> Result<()> {
+    pub fn end_call(&self, call: &Call) -> Result<()> {
         self.slots.done_reading(&self.peers);
         self.calls
             .end(&self.peers, &self.mail.borrow())
-            .map(|()| self.peers.history.end_collective())
+            .map(|()| self.peers.history.end_collective(call.users_bytes()))
     }
 
     async fn pace(&self, bytes: usize) {
@@ -110,7 +110,7 @@ impl Session {
         let hosts = &self.peers().members.hosts;
         let algorithm =
             collective::run(self, &HostView(&self.core), hosts, call, self.forced).await?;
-        self.core.end_call().map(|()| algorithm)
+        self.core.end_call(call).map(|()| algorithm)
     }
 
     /// The same for a call that [`collective::stays_in_host`].
@@ -118,7 +118,7 @@ impl Session {
     pub(crate) async fn run_in_host(&self, signature: Signature, call: &Call) -> Result<Algorithm> {
         self.begin(signature)?;
         let algorithm = collective::host::run(&HostView(&self.core), call, None).await?;
-        self.core.end_call().map(|()| algorithm)
+        self.core.end_call(call).map(|()| algorithm)
     }
 
     /// The rest of a flat round that has been published.
@@ -126,7 +126,7 @@ impl Session {
         let host = HostView(&self.core);
         poll_fn(|_| host.poll_step()).await?;
         FlatRound::of(call, host.rank(), host.size()).expect("it began as one").collect(&host)?;
-        self.core.end_call().map(|()| Algorithm::Flat)
+        self.core.end_call(call).map(|()| Algorithm::Flat)
     }
 
     #[inline]

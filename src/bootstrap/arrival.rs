@@ -105,6 +105,8 @@ impl Search {
             Self { doors, is_persistent, deadline, ..Self::new(Some(invitation), secret, config) };
         if let Some(restarts) = variables.get("UNISONO_INTERNAL_RESTARTS", parse::count)? {
             (search.invitation, search.process.serial) = (None, restarts as u64);
+            // The others may shrink, or compute for long. The launcher ends a replacement with the job.
+            search.deadline = Deadline::after(std::time::Duration::from_secs(u32::MAX.into()));
         }
         Ok(search)
     }

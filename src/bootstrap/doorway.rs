@@ -26,11 +26,9 @@ impl Doorway {
         if let Venue::Tcp { host, .. } = &mut venue {
             let is_loopback =
                 host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-            match config.address {
-                Some(address) => *host = address.to_string(),
-                None if is_loopback => {}
-                // It is no address, and so stands for all.
-                None => host.clear(),
+            // No address stands for all, as at the coordinator: a newcomer may call by any name.
+            if !is_loopback {
+                host.clear();
             }
         }
         let credentials = credentials(&venue, secret);

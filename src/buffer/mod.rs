@@ -2,6 +2,7 @@
 
 mod data;
 mod iter;
+mod operand;
 pub(crate) mod pool;
 mod storage;
 
@@ -12,10 +13,12 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-pub use data::{Data, DataMut};
-pub(crate) use data::{region_of, region_of_mut};
+pub use data::{Data, DataMut, Tensor};
+pub(crate) use data::{in_order, region_of, region_of_mut};
 pub use iter::IntoElements;
+pub use operand::Operand;
 use pool::Contents;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(crate) use storage::Storage;
 
 use crate::element::Element;
@@ -201,6 +204,26 @@ impl<T: Element> From<Vec<T>> for Buffer<T> {
     /// Copies the elements.
     fn from(elements: Vec<T>) -> Self {
         Self::from(&elements[..])
+    }
+}
+
+impl<T: Element> From<Buffer<T>> for Vec<T> {
+    /// Copies the elements.
+    fn from(elements: Buffer<T>) -> Self {
+        elements.to_vec()
+    }
+}
+
+/// As a `Vec` is.
+impl<T: Serialize> Serialize for Buffer<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self[..].serialize(serializer)
+    }
+}
+
+impl<'de, T: Element + Deserialize<'de>> Deserialize<'de> for Buffer<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::<T>::deserialize(deserializer).map(Self::from)
     }
 }
 

@@ -95,6 +95,16 @@ impl Call {
         self.original.iter().for_each(|original| original.copy_rest());
     }
 
+    /// The longer of the input and the output, unless they are the library's own words.
+    #[inline]
+    pub fn users_bytes(&self) -> usize {
+        if self.element == ElementType::UNTYPED {
+            0
+        } else {
+            self.input.len().max(self.output.len())
+        }
+    }
+
     /// Whether operands must be folded in rank order.
     #[inline]
     pub fn is_ordered(&self) -> bool {

@@ -9,6 +9,7 @@ mod message;
 pub(crate) mod model;
 mod original;
 pub(crate) mod select;
+pub(crate) mod sparse;
 mod widened;
 
 pub use algorithm::Algorithm;
@@ -17,6 +18,7 @@ pub(crate) use original::{Original, PartialCopy};
 
 use crate::error::Result;
 use crate::link::{Host, Link};
+use crate::op::OperatorCode;
 use crate::topology::Hosts;
 use crate::wire::Kind;
 use model::Network;
@@ -41,9 +43,15 @@ pub(crate) async fn run(
         return message::neighbors::exchange(link, call).await.map(|()| Algorithm::Pairwise);
     }
     let shape = select::shape(call, link.size());
-    let by_messages = forced.filter(|&forced| select::cost(forced, call.kind, &shape).is_some());
+    let is_exact = call.reducer.is_some_and(|reducer| reducer.code == OperatorCode::EXACT_SUM);
+    let by_messages =
+        forced.filter(|&forced| !is_exact && select::cost(forced, call.kind, &shape).is_some());
     if by_messages.is_none() && hosts.count() == 1 && host::handles(call) {
         return host::run(host, call, forced).await;
+    }
+    if is_exact {
+        show_signature(host).await?;
+        return message::all_operands::reduce(link, call).await;
     }
     let widened = Widened::new(link, call).await?;
     let call = widened.as_ref().map_or(call, |widened| &widened.call);
@@ -68,10 +76,12 @@ async fn run_by_messages(
         let network = Network::joining(link.size(), hosts.count());
         select::cheapest(call.kind, &select::shape(call, link.size()), network).0
     });
-    // A rank whose call differs may have chosen an in-host method, and looks for the others there.
-    if host.size() > 1 {
-        host.step().await?;
-    }
+    show_signature(host).await?;
     message::run(link, call, algorithm, link.size()).await?;
     Ok(algorithm)
+}
+
+/// A rank whose call differs may have chosen an in-host method, and looks for the others there.
+async fn show_signature(host: &impl Host) -> Result<()> {
+    if host.size() > 1 { host.step().await } else { Ok(()) }
 }

@@ -10,6 +10,7 @@ use super::Call;
 use crate::element::{Element, ElementType};
 use crate::error::Result;
 use crate::link::Link;
+use crate::op::halves::Half;
 use crate::op::{Average, OperatorCode, Product, Reducer, Sum};
 use crate::region::Region;
 use crate::wire::Kind;
@@ -77,14 +78,11 @@ fn in_f32(call: &Call) -> Option<Reducer> {
 /// To `f32` and back.
 fn conversions(element: ElementType) -> Option<(Conversion, Conversion)> {
     if element == ElementType::of::<f16>() {
-        Some((
-            |from, to| convert(from, to, f16::to_f32),
-            |from, to| convert(from, to, f16::from_f32),
-        ))
+        Some((|from, to| convert(from, to, f16::widen), |from, to| convert(from, to, f16::narrow)))
     } else if element == ElementType::of::<bf16>() {
         Some((
-            |from, to| convert(from, to, bf16::to_f32),
-            |from, to| convert(from, to, bf16::from_f32),
+            |from, to| convert(from, to, bf16::widen),
+            |from, to| convert(from, to, bf16::narrow),
         ))
     } else {
         None
@@ -92,14 +90,13 @@ fn conversions(element: ElementType) -> Option<(Conversion, Conversion)> {
 }
 
 fn convert<A: Element, B: Element>(source: Region, target: Region, map: impl Fn(A) -> B) {
-    source.read(|source| {
-        for (at, bytes) in source.chunks_exact(size_of::<A>()).enumerate() {
-            let place = target.slice(at * size_of::<B>()..(at + 1) * size_of::<B>());
-            let value = map(bytemuck::pod_read_unaligned(bytes));
-            // SAFETY: the place is as long as a `B`, and ours to write by invariant R.
-            unsafe { place.as_ptr().cast::<B>().write_unaligned(value) };
-        }
-    });
+    let count = source.len() / size_of::<A>();
+    assert_eq!(target.len(), count * size_of::<B>());
+    let (source, target) = (source.as_ptr().cast::<A>(), target.as_ptr().cast::<B>());
+    for at in 0..count {
+        // SAFETY: both hold `count` elements, and the target is ours to write by invariant R.
+        unsafe { target.add(at).write_unaligned(map(source.add(at).read_unaligned())) };
+    }
 }
 
 fn doubled(bytes: Range<usize>) -> Range<usize> {

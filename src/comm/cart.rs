@@ -1,6 +1,6 @@
 //! Communicators whose ranks form a Cartesian grid.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use super::neighbors::{Neighborhood, topology_calls};
 use super::split::own;
@@ -118,6 +118,29 @@ impl Cart {
     /// If there is no such place.
     pub fn rank_at(&self, coords: &[usize]) -> Result<usize> {
         self.grid.rank_at(coords).map_err(|error| self.refuse("rank_at", error))
+    }
+
+    /// The indices that this rank owns of a global array of `shape`, along each axis. The grid's
+    /// dimensions cut the first axes as evenly as they can, longer parts first. The rest stay whole.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let line = world.cart_create(&[world.size()], &[false]).await?;
+    /// let block = line.block(&[10 * world.size(), 3])?;
+    /// assert_eq!(block, [10 * line.rank()..10 * line.rank() + 10, 0..3]);
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// If `shape` has fewer axes than the grid has dimensions.
+    pub fn block(&self, shape: &[usize]) -> Result<Vec<Range<usize>>> {
+        self.grid.block(&self.coords, shape).map_err(|error| self.refuse("block", error))
+    }
+
+    #[cfg(feature = "ndarray")]
+    pub(super) fn neighbor(&self, steps: &[isize]) -> Option<usize> {
+        self.grid.neighbor(self.rank(), steps)
     }
 
     /// The source and the destination when data moves `distance` places along `dimension`. Past an

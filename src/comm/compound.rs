@@ -43,6 +43,25 @@ impl<A, B, F> Both<A, B, F> {
     }
 }
 
+struct All<A, F>(Vec<Request<A>>, F);
+
+impl<A: Send, T, F: FnOnce(Vec<A>) -> T + Send> Compound<T> for All<A, F> {
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let all = self.0.iter_mut().all(|request| request.poll_end(cx).is_ready());
+        if all { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn test(&mut self) -> bool {
+        self.0.iter_mut().all(Request::test)
+    }
+
+    fn take(mut self: Box<Self>) -> Result<T> {
+        // Every failure is taken, so that `finalize` reports none of them again.
+        let results: Vec<_> = self.0.iter_mut().map(Request::take).collect();
+        results.into_iter().collect::<Result<_>>().map(self.1)
+    }
+}
+
 /// An operation that ends with another, and then that one.
 enum Flatten<T> {
     Outer(Request<Request<T>>),
@@ -110,6 +129,14 @@ impl<T: Send + 'static> Request<T> {
         combine: impl FnOnce(A, B) -> T + Send + 'static,
     ) -> Self {
         Self::compound(Both(first, second, combine))
+    }
+
+    /// Ends when all have, with the first failure if there is one.
+    pub(crate) fn all<A: Send + 'static>(
+        requests: Vec<Request<A>>,
+        combine: impl FnOnce(Vec<A>) -> T + Send + 'static,
+    ) -> Self {
+        Self::compound(All(requests, combine))
     }
 
     pub(crate) fn flatten(outer: Request<Self>) -> Self {

@@ -10,6 +10,8 @@ use super::Communicator;
 pub struct Counters {
     /// Collectives. One of several steps, such as `split` or `alltoallv`, counts once for each.
     pub collectives: u64,
+    /// The bytes of their data: for each, this rank's input or its output, whichever is longer.
+    pub collective_bytes: u64,
     /// Messages sent.
     pub messages_sent: u64,
     /// The bytes of their contents.
@@ -37,6 +39,7 @@ impl Communicator {
         let history = &self.actor.history;
         Counters {
             collectives: history.collectives_finished.get(),
+            collective_bytes: history.collective_bytes.get(),
             messages_sent: history.sent.messages.get(),
             bytes_sent: history.sent.bytes.get(),
             messages_received: history.received.messages.get(),

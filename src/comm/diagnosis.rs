@@ -6,9 +6,11 @@ use super::{Communicator, Request};
 use crate::actor::Departure;
 use crate::diagnostics::{Answers, Roster};
 use crate::runtime::Endpoint;
+use crate::topology::Group;
 
 /// Every rank's pending operations, from [`diagnose`](Communicator::diagnose). It prints as the
-/// launcher's report does. Ranks have their numbers in the world.
+/// launcher's report does, with the ranks' numbers in the world. Its methods give their numbers in the
+/// communicator that asked.
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
     text: String,
@@ -42,7 +44,7 @@ impl Communicator {
             if comm.actor.has_reached(crate::actor::Stage::Stopped) {
                 return Err(comm.refuse("diagnose", endpoint.why_closed()));
             }
-            Ok(Diagnosis::of(&endpoint.inquire(), endpoint))
+            Ok(Diagnosis::of(&endpoint.inquire(), endpoint, &comm.actor.members.group))
         })
     }
 }
@@ -61,16 +63,18 @@ impl Roster for Endpoint {
 }
 
 impl Diagnosis {
-    fn of(answers: &Answers, roster: &impl Roster) -> Self {
+    fn of(answers: &Answers, roster: &impl Roster, group: &Group) -> Self {
+        let member = |world_rank| group.rank_of(world_rank);
         Self {
             text: answers.findings(roster),
-            cycle: answers.cycle(),
-            silent: answers.silent(roster).collect(),
+            cycle: answers.cycle().and_then(|cycle| cycle.into_iter().map(member).collect()),
+            silent: answers.silent(roster).filter_map(member).collect(),
         }
     }
 
     /// Ranks of which each has an operation that waits for the next, and the last for the first.
-    /// That is a deadlock if each is waiting for that operation.
+    /// That is a deadlock if each is waiting for that operation. One that passes through a rank
+    /// outside the communicator is only printed.
     pub fn cycle(&self) -> Option<&[usize]> {
         self.cycle.as_deref()
     }

@@ -3,7 +3,7 @@
 use super::address::Sender;
 use super::{Communicator, Request, Source, Status, Tag};
 use crate::actor::{Command, Outcome};
-use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::buffer::{Buffer, Data, DataMut, in_order, region_of, region_of_mut};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, Result};
 use crate::protocol::{
@@ -35,7 +35,7 @@ impl Address {
     }
 
     #[inline]
-    fn lent(self) -> Self {
+    pub fn lent(self) -> Self {
         Self { mode: SendMode::Lent, ..self }
     }
 
@@ -291,7 +291,7 @@ impl Communicator {
     }
 
     #[inline]
-    fn send_copy<T: Element>(&self, data: &[T], address: Address) -> Request<()> {
+    pub(super) fn send_copy<T: Element>(&self, data: &[T], address: Address) -> Request<()> {
         match self.send_at_once(data, address) {
             true => Request::ready(Ok(())),
             false => self.post_send(Buffer::from(data), address, drop),
@@ -301,11 +301,11 @@ impl Communicator {
     #[inline]
     pub(crate) fn send_owned<I: Data, T: 'static>(
         &self,
-        data: I,
+        mut data: I,
         address: Address,
         finish: fn(I) -> T,
     ) -> Request<T> {
-        match self.send_at_once(data.elements(), address) {
+        match self.send_at_once(in_order(&mut data), address) {
             true => Request::ready(Ok(finish(data))),
             false => self.post_send(data, address, finish),
         }

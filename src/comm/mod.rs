@@ -1,15 +1,19 @@
 //! The public handle, with a file for each family of calls.
 
 mod address;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod blocks;
 mod borrowed;
 mod broadcast;
+mod buckets;
 mod calls;
 mod cart;
 mod compound;
 mod counters;
 mod derive;
 mod diagnosis;
+mod exchange;
 mod failures;
 mod graph;
 mod messages;
@@ -32,7 +36,10 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use address::{Any, Source, Status, Tag};
+#[cfg(feature = "ndarray")]
+pub use arrays::{Halo, IntoView, Stencil};
 pub use borrowed::Borrowed;
+pub use buckets::Buckets;
 pub use calls::{Reply, Requests};
 pub use cart::Cart;
 pub(crate) use compound::Compound;

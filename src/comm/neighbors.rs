@@ -3,7 +3,7 @@
 use super::blocks::{block_length, holds_blocks, holds_counts};
 use super::varying::Routing;
 use super::{Communicator, Request};
-use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::buffer::{Buffer, Data, DataMut, in_order, region_of, region_of_mut};
 use crate::collective::{Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, Result};
@@ -46,7 +46,7 @@ impl Neighborhood {
         finish: impl FnOnce((I, O)) -> T + Send + 'static,
     ) -> Request<T> {
         let describe = |(input, output): &mut (I, O)| {
-            self.check_blocks(kind, input.elements().len(), output.elements().len())?;
+            self.check_blocks(kind, in_order(input).len(), in_order(output).len())?;
             // SAFETY: `start_call` keeps the buffers in place and untouched.
             let (input, output) = unsafe { (region_of(input), region_of_mut(output)) };
             let counts =
@@ -78,6 +78,7 @@ impl Neighborhood {
 macro_rules! topology_calls {
     ($topology:ty, $ring:literal) => {
         const _: () = {
+            use crate::buffer::in_order;
             use crate::comm::varying::Varying;
             use crate::{Algorithm, Buffer, Data, DataMut, Element, Parts};
 
@@ -274,12 +275,12 @@ macro_rules! topology_calls {
                 /// It runs to its end, and then its buffers are dropped.
                 pub fn ineighbor_alltoallv<I: Data, O: DataMut<Element = I::Element>>(
                     &self,
-                    input: I,
+                    mut input: I,
                     output: O,
                     send_counts: &[usize],
                 ) -> Request<(I, O, Vec<usize>)> {
                     let call = Varying("ineighbor_alltoallv", Kind::NeighborAlltoallv, 0);
-                    let plan = self.neighborhood.plan(input.elements().len(), send_counts);
+                    let plan = self.neighborhood.plan(in_order(&mut input).len(), send_counts);
                     self.vary_into(call, (input, output), plan, |counts| counts)
                 }
             }

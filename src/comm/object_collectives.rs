@@ -3,6 +3,8 @@
 //! A rank that cannot encode its value still takes part, and sends the reason in its place. Values
 //! are decoded after the collective has ended. So neither failure puts the ranks out of step.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -46,6 +48,25 @@ fn unpack<T: DeserializeOwned>(sender: usize, parcel: &[u8]) -> Result<T> {
 
 fn unpack_all<T: DeserializeOwned>(parcels: &Parts<u8>) -> impl Iterator<Item = Result<T>> {
     parcels.parts().enumerate().map(|(sender, parcel)| unpack(sender, parcel))
+}
+
+/// The parcels end to end, their lengths, and the first error that one of them holds.
+fn pack_all<'a, T: Serialize + 'a>(
+    values: impl Iterator<Item = &'a T>,
+) -> (Vec<u8>, Vec<usize>, Result<()>) {
+    let (mut parcels, mut lengths, mut all_packed) = (Vec::new(), Vec::new(), Ok(()));
+    for (parcel, packed) in values.map(pack) {
+        lengths.push(parcel.len());
+        parcels.extend(parcel);
+        all_packed = all_packed.and(packed);
+    }
+    (parcels, lengths, all_packed)
+}
+
+fn fold_all<T: DeserializeOwned>(parcels: &Parts<u8>, combine: impl Fn(T, T) -> T) -> Result<T> {
+    let mut values = unpack_all(parcels);
+    let first = values.next().expect("a communicator has a rank")?;
+    values.try_fold(first, |left, right| Ok(combine(left, right?)))
 }
 
 impl Communicator {
@@ -142,12 +163,7 @@ impl Communicator {
         root: usize,
     ) -> Request<T> {
         let is_root = self.rank() == root;
-        let (mut parcels, mut send, mut all_packed) = (Vec::new(), Vec::new(), Ok(()));
-        for (parcel, packed) in values.iter().filter(|_| is_root).map(pack) {
-            send.push(parcel.len());
-            parcels.extend(parcel);
-            all_packed = all_packed.and(packed);
-        }
+        let (parcels, send, all_packed) = pack_all(values.iter().filter(|_| is_root));
         let checked =
             if is_root { holds_blocks("input", values.len(), self.size(), 1) } else { Ok(()) };
         let finish = move |parcel: Parts<u8>| all_packed.and_then(|()| unpack(root, &parcel));
@@ -202,12 +218,102 @@ impl Communicator {
         root: usize,
         combine: impl Fn(T, T) -> T + Send + 'static,
     ) -> Request<Option<T>> {
-        let fold = move |parcels: &Parts<u8>| {
-            let mut values = unpack_all(parcels);
-            let first = values.next().expect("a communicator has a rank")?;
-            values.try_fold(first, |left, right| Ok(combine(left, right?)))
-        };
+        let fold = move |parcels: &Parts<u8>| fold_all(parcels, combine);
         self.gather_parcels(Varying("reduce_object", Kind::ReduceObject, root), value, fold)
+    }
+
+    /// As [`reduce_object`](Self::reduce_object), but every rank gets the result. Each holds all the
+    /// encoded values meanwhile, so spread a large table with [`exchange_objects`](Self::exchange_objects).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let longest = |a: String, b: String| if b.len() > a.len() { b } else { a };
+    /// let word = world.allreduce_object(&"o".repeat(world.rank()), longest).await?;
+    /// assert_eq!(word.len(), world.size() - 1);
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn allreduce_object<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        combine: impl Fn(T, T) -> T + Send + 'static,
+    ) -> Request<T> {
+        let call = Varying("allreduce_object", Kind::AllreduceObject, 0);
+        let finish = move |parcels| fold_all(&parcels, combine);
+        self.vary(call, pack(value).0, Ok(Routing::Allgather), finish)
+    }
+
+    /// Sends rank `r` a copy of `values[r]`, and gives what each rank sent here, in rank order.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let letters: Vec<String> = (0..world.size()).map(|to| format!("dear {to}")).collect();
+    /// assert_eq!(world.alltoall_object(&letters).await?[0], letters[world.rank()]);
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn alltoall_object<T: Serialize + DeserializeOwned>(
+        &self,
+        values: &[T],
+    ) -> Request<Vec<T>> {
+        let (parcels, send, all_packed) = pack_all(values.iter());
+        let plan = holds_blocks("input", values.len(), self.size(), 1)
+            .and_then(|()| self.plan_alltoall(parcels.len(), &send));
+        let finish = move |parcels| all_packed.and_then(|()| unpack_all(&parcels).collect());
+        self.vary(Varying("alltoall_object", Kind::AlltoallObject, 0), parcels, plan, finish)
+    }
+
+    /// As [`exchange`](Self::exchange), for any number of objects to each rank. They arrive by
+    /// ascending sender, and then in their order. Those for one rank count as one against the limits.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let words = ["to", "be"].map(|word| (word.len() % world.size(), word.to_owned()));
+    /// for (_sender, word) in world.exchange_objects(words).await? {
+    ///     assert_eq!(word.len() % world.size(), world.rank());
+    /// }
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`bcast_object`](Self::bcast_object).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn exchange_objects<T: Serialize + DeserializeOwned>(
+        &self,
+        values: impl IntoIterator<Item = (usize, T)>,
+    ) -> Request<Vec<(usize, T)>> {
+        let mut by_rank = BTreeMap::<usize, Vec<T>>::new();
+        values.into_iter().for_each(|(to, value)| by_rank.entry(to).or_default().push(value));
+        let mut all_packed = Ok(());
+        let parcels = by_rank.into_iter().map(|(to, values)| {
+            let (parcel, packed) = pack(&values);
+            all_packed = all_packed.clone().and(packed);
+            (to, parcel)
+        });
+        let parcels: Vec<_> = parcels.collect();
+        let finish = move |arrivals: Vec<(usize, Buffer<u8>)>| {
+            let mut values = all_packed.map(|()| Vec::new())?;
+            for (from, parcel) in arrivals {
+                values.extend(unpack::<Vec<T>>(from, &parcel)?.into_iter().map(|it| (from, it)));
+            }
+            Ok(values)
+        };
+        self.start_exchange(Varying("exchange_objects", Kind::ExchangeObjects, 0), parcels, finish)
     }
 
     fn gather_parcels<T>(

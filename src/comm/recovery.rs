@@ -119,11 +119,7 @@ impl Communicator {
         if let Some(why) = endpoint.end.get() {
             return Err(refuse(why.clone()));
         }
-        let world_rank = self.actor.members.group.world_ranks()[rank];
-        endpoint.spread(News::Evicted(world_rank));
-        if !endpoint.config.is_guest {
-            tether::evicted(endpoint.peer(world_rank).process);
-        }
+        endpoint.spread(News::Evicted(self.actor.members.group.world_ranks()[rank]));
         Ok(())
     }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Borrowed, Communicator, Request};
-use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::buffer::{Buffer, Data, DataMut, Operand, region_of, region_of_mut};
 use crate::collective::{Call, Original, PartialCopy, host};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, Result};
-use crate::op::{Operator, Reducer};
+use crate::op::{Accumulator, Float, Operator, Reducer, Sum};
 use crate::region::Region;
 use crate::wire::Kind;
 
@@ -19,7 +19,8 @@ impl Communicator {
     /// Combines all the ranks' `data`, element by element, and gives every rank the result.
     ///
     /// All ranks get the same bits, and so does a rerun with the same number of ranks, hosts and
-    /// version of this crate. Forcing another algorithm may change them.
+    /// version of this crate. Forcing another algorithm may change them, unless the operator is
+    /// [`ExactSum`](crate::op::ExactSum).
     ///
     /// ```
     /// # use unisono::op::*;
@@ -66,8 +67,60 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
     #[inline]
-    pub fn iallreduce<D: DataMut>(&self, data: D, op: impl Operator<D::Element>) -> Request<D> {
-        self.reduce_in_place(Reduction("iallreduce", Kind::Allreduce, 0), data, op, |data| data)
+    pub fn iallreduce<D: Operand>(&self, data: D, op: impl Operator<D::Item>) -> Request<D> {
+        self.reduce_in_place(
+            Reduction("iallreduce", Kind::Allreduce, 0),
+            data.into_data(),
+            op,
+            D::from_data,
+        )
+    }
+
+    /// As [`iallreduce`](Self::iallreduce), for one value of any [`Element`] type.
+    ///
+    /// ```
+    /// # use unisono::{Communicator, Element, op::*};
+    /// async fn total<T: Element>(comm: &Communicator, value: T) -> unisono::Result<T>
+    /// where
+    ///     Sum: Operator<T>,
+    /// {
+    ///     comm.allreduce_value(value, Sum).await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [every collective](Self#errors-of-every-collective).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    #[inline]
+    pub fn allreduce_value<T: Element>(&self, value: T, op: impl Operator<T>) -> Request<T> {
+        let reduction = Reduction("allreduce_value", Kind::Allreduce, 0);
+        self.reduce_in_place(reduction, [value], op, |[value]| value)
+    }
+
+    /// The sum of all the ranks' `values`, as if in exact arithmetic and rounded once. So it has the
+    /// same bits however the values are ordered and dealt out, over any number of ranks. Each rank
+    /// may pass any number of them, which it adds up within the call.
+    ///
+    /// Infinities, NaN and zeros are as for [`ExactSum`](crate::op::ExactSum).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// assert_eq!(world.sum_exact(&[1e100, 1.0, -1e100]).await?, world.size() as f64);
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [every collective](Self#errors-of-every-collective).
+    ///
+    /// # Dropping
+    /// It runs to its end.
+    pub fn sum_exact<T: Float>(&self, values: &[T]) -> Request<T> {
+        let words = Accumulator::of(values.iter().copied()).0;
+        let reduction = Reduction("sum_exact", Kind::Allreduce, 0);
+        self.reduce_in_place(reduction, words, Sum, |words| Accumulator(words).round())
     }
 
     /// As [`iallreduce`](Self::iallreduce), but leaves `input` as it is and writes the result to `output`,
@@ -140,13 +193,18 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
     #[inline]
-    pub fn ireduce<D: DataMut>(
+    pub fn ireduce<D: Operand>(
         &self,
         data: D,
         root: usize,
-        op: impl Operator<D::Element>,
+        op: impl Operator<D::Item>,
     ) -> Request<D> {
-        self.reduce_in_place(Reduction("ireduce", Kind::Reduce, root), data, op, |data| data)
+        self.reduce_in_place(
+            Reduction("ireduce", Kind::Reduce, root),
+            data.into_data(),
+            op,
+            D::from_data,
+        )
     }
 
     /// As [`ireduce`](Self::ireduce), but leaves `input` as it is and writes the result to `output`,
@@ -220,8 +278,8 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
     #[inline]
-    pub fn iscan<D: DataMut>(&self, data: D, op: impl Operator<D::Element>) -> Request<D> {
-        self.reduce_in_place(Reduction("iscan", Kind::Scan, 0), data, op, |data| data)
+    pub fn iscan<D: Operand>(&self, data: D, op: impl Operator<D::Item>) -> Request<D> {
+        self.reduce_in_place(Reduction("iscan", Kind::Scan, 0), data.into_data(), op, D::from_data)
     }
 
     /// Gives each rank the combination of all the lower ranks' `data`. Rank 0's stays as it is.
@@ -267,8 +325,13 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end, and then its buffers are dropped.
     #[inline]
-    pub fn iexscan<D: DataMut>(&self, data: D, op: impl Operator<D::Element>) -> Request<D> {
-        self.reduce_in_place(Reduction("iexscan", Kind::Exscan, 0), data, op, |data| data)
+    pub fn iexscan<D: Operand>(&self, data: D, op: impl Operator<D::Item>) -> Request<D> {
+        self.reduce_in_place(
+            Reduction("iexscan", Kind::Exscan, 0),
+            data.into_data(),
+            op,
+            D::from_data,
+        )
     }
 
     fn reduce_copy<'a, T: Element>(

@@ -2,6 +2,7 @@
 
 use crate::actor::Session;
 use crate::buffer::Buffer;
+use crate::collective::sparse::Tell;
 use crate::collective::{Algorithm, Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
 use crate::error::{Error, ErrorKind, Result};
@@ -68,20 +69,6 @@ impl<'a> Steps<'a> {
         self.tell_with(Kind::NeighborAlltoall, words, neighbors.sources.len(), Some(counts)).await
     }
 
-    async fn tell_with(
-        self,
-        kind: Kind,
-        words: &[usize],
-        len: usize,
-        counts: Option<Box<Counts>>,
-    ) -> Result<Vec<usize>> {
-        // SAFETY: the copy itself goes no further.
-        let input = unsafe { self.session.lend(&mut Buffer::from(words)) };
-        let call =
-            |output| Ok(Call { counts, ..Call::new(kind, ElementType::UNTYPED, input, output) });
-        Ok(self.fill(Buffer::zeroed(len), call).await?.0.to_vec())
-    }
-
     /// Checks that the ranks in `among` passed the same `words` as this one. `what` names them.
     pub async fn check_same(
         self,
@@ -95,6 +82,22 @@ impl<'a> Steps<'a> {
             let cause = format!("ranks {} and {other} passed different {what}", self.rank());
             Err(Error::new(ErrorKind::Mismatch, cause).blaming(other))
         })
+    }
+}
+
+impl Tell for Steps<'_> {
+    async fn tell_with(
+        &self,
+        kind: Kind,
+        words: &[usize],
+        len: usize,
+        counts: Option<Box<Counts>>,
+    ) -> Result<Vec<usize>> {
+        // SAFETY: the copy itself goes no further.
+        let input = unsafe { self.session.lend(&mut Buffer::from(words)) };
+        let call =
+            |output| Ok(Call { counts, ..Call::new(kind, ElementType::UNTYPED, input, output) });
+        Ok(self.fill(Buffer::zeroed(len), call).await?.0.to_vec())
     }
 }
 

@@ -6,7 +6,7 @@ use super::blocks::holds_counts;
 use super::steps::{Steps, room_for, room_in};
 use super::{Communicator, Parts, Request};
 use crate::actor::Session;
-use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::buffer::{Buffer, Data, DataMut, in_order, region_of, region_of_mut};
 use crate::collective::{Algorithm, Call, Counts, Neighbors};
 use crate::element::{Element, ElementType};
 use crate::error::Result;
@@ -137,13 +137,13 @@ impl Communicator {
     /// It runs to its end, and then its buffers are dropped.
     pub fn iscatterv<I: Data, O: DataMut<Element = I::Element>>(
         &self,
-        input: I,
+        mut input: I,
         output: O,
         counts: &[usize],
         root: usize,
     ) -> Request<(I, O, usize)> {
         let call = Varying("iscatterv", Kind::Scatterv, root);
-        let plan = self.plan_scatter(input.elements().len(), counts, root);
+        let plan = self.plan_scatter(in_order(&mut input).len(), counts, root);
         self.vary_into(call, (input, output), plan, |counts| counts[0])
     }
 
@@ -239,12 +239,12 @@ impl Communicator {
     /// It runs to its end, and then its buffers are dropped.
     pub fn ialltoallv<I: Data, O: DataMut<Element = I::Element>>(
         &self,
-        input: I,
+        mut input: I,
         output: O,
         send_counts: &[usize],
     ) -> Request<(I, O, Vec<usize>)> {
         let call = Varying("ialltoallv", Kind::Alltoallv, 0);
-        let plan = self.plan_alltoall(input.elements().len(), send_counts);
+        let plan = self.plan_alltoall(in_order(&mut input).len(), send_counts);
         self.vary_into(call, (input, output), plan, identity)
     }
 
@@ -255,7 +255,7 @@ impl Communicator {
         holds_counts("input", len, self.size(), counts).map(|()| Routing::Scatter(counts.into()))
     }
 
-    fn plan_alltoall(&self, len: usize, counts: &[usize]) -> Result<Routing> {
+    pub(super) fn plan_alltoall(&self, len: usize, counts: &[usize]) -> Result<Routing> {
         holds_counts("input", len, self.size(), counts).map(|()| Routing::Alltoall(counts.into()))
     }
 
@@ -370,7 +370,13 @@ impl Input {
         self.region.len() / self.element.size
     }
 
-    fn call(self, steps: Steps<'_>, kind: Kind, counts: Counts, output: Region) -> Result<Call> {
+    pub fn call(
+        self,
+        steps: Steps<'_>,
+        kind: Kind,
+        counts: Counts,
+        output: Region,
+    ) -> Result<Call> {
         let call =
             Call { root: steps.root(), ..Call::new(kind, self.element, self.region, output) };
         with_counts(call, counts, steps.rank(), steps.size())

@@ -56,6 +56,7 @@ pub(crate) struct Traffic {
 pub(crate) struct History {
     pub collectives_started: Count,
     pub collectives_finished: Count,
+    pub collective_bytes: Count,
     pub sent: Traffic,
     pub received: Traffic,
     /// How many operations the services have been given.
@@ -76,7 +77,8 @@ impl History {
     }
 
     #[inline]
-    pub(crate) fn end_collective(&self) {
+    pub(crate) fn end_collective(&self, bytes: usize) {
+        self.collective_bytes.add(bytes as u64);
         let sequence = self.collectives_finished.add(1);
         self.write([sequence << 8 | COLLECTIVE, self.latest[0].get(), self.latest[1].get()]);
     }

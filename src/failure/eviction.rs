@@ -7,6 +7,7 @@
 use super::gossip::News;
 use crate::actor::Closure;
 use crate::error::{Error, ErrorKind};
+use crate::launch::tether;
 use crate::runtime::{Endpoint, Loss};
 
 impl Endpoint {
@@ -21,6 +22,10 @@ impl Endpoint {
             self.note_loss(world_rank, Loss::Evicted);
         }
         let process = self.peer(world_rank).process;
+        // Every rank tells, since the one that evicted may be none of the launcher's.
+        if !self.config.is_guest && world_rank != self.rank {
+            tether::evicted(process);
+        }
         for endpoint in self.generations() {
             endpoint.rank_of(process).inspect(|&rank| endpoint.pass_on(News::Evicted(rank)));
         }

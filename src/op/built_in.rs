@@ -3,7 +3,9 @@
 use half::{bf16, f16};
 use num_complex::Complex;
 
+use super::halves::Half;
 use super::{Combine, OperatorCode, accumulate_as};
+use crate::element::Element;
 
 macro_rules! operators {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -118,12 +120,12 @@ macro_rules! accumulate_in_f32 {
 
         #[inline(always)]
         fn widen(value: $ty) -> f32 {
-            value.to_f32()
+            Half::widen(value)
         }
 
         #[inline(always)]
         fn narrow(value: f32) -> $ty {
-            <$ty>::from_f32(value)
+            Half::narrow(value)
         }
     };
 }
@@ -134,3 +136,61 @@ float! { f16, f32, { accumulate_in_f32!(f16); } }
 float! { bf16, f32, { accumulate_in_f32!(bf16); } }
 arithmetic! { Complex<f32>, f32, { accumulate_as!(Complex<f32>); } }
 arithmetic! { Complex<f64>, f64, { accumulate_as!(Complex<f64>); } }
+
+/// A `bool` as it travels.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Truth(pub(crate) u8);
+
+combine!(And AND, Truth, { accumulate_as!(Truth); }, |a, b| Truth(a.0 & b.0));
+combine!(Or OR, Truth, { accumulate_as!(Truth); }, |a, b| Truth(a.0 | b.0));
+combine!(Xor XOR, Truth, { accumulate_as!(Truth); }, |a, b| Truth(a.0 ^ b.0));
+
+/// The operators and types whose arrays reduce place by place. Were that any `Combine<T>`, the compiler
+/// would try arrays of arrays without end wherever it has yet to infer `T`.
+pub trait OnNumbers<T>: Combine<T, Wide = T> {}
+
+macro_rules! on_numbers {
+    ($($op:ident)*: $types:tt) => {$(on_numbers!(@ $op $types);)*};
+    (@ $op:ident [$($ty:ty)*]) => {$(impl OnNumbers<$ty> for $op {})*};
+}
+
+on_numbers!(Sum Product Min Max BitAnd BitOr BitXor And Or Xor:
+    [u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize]);
+on_numbers!(Sum Product Average Min Max: [f32 f64]);
+on_numbers!(Sum Product Average: [Complex<f32> Complex<f64>]);
+
+macro_rules! place_by_place {
+    ($($op:ident)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: Element, const N: usize> Combine<[T; N]> for $op
+        where
+            Self: OnNumbers<T>,
+        {
+            type Wide = [T; N];
+            const CODE: OperatorCode = <Self as Combine<T>>::CODE;
+
+            #[inline(always)]
+            fn widen(values: [T; N]) -> [T; N] {
+                values.map(<Self as Combine<T>>::widen)
+            }
+
+            #[inline(always)]
+            fn combine(&self, left: [T; N], right: [T; N]) -> [T; N] {
+                std::array::from_fn(|at| Combine::<T>::combine(self, left[at], right[at]))
+            }
+
+            #[inline(always)]
+            fn narrow(values: [T; N]) -> [T; N] {
+                values
+            }
+
+            #[inline(always)]
+            fn finish(values: [T; N], ranks: usize) -> [T; N] {
+                values.map(|value| <Self as Combine<T>>::finish(value, ranks))
+            }
+        }
+    )*};
+}
+
+place_by_place!(Sum Product Min Max Average BitAnd BitOr BitXor And Or Xor);

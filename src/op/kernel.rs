@@ -7,8 +7,8 @@
 use std::panic::resume_unwind;
 use std::thread;
 
-use super::Combine;
 use super::reducer::Fold;
+use super::{Combine, OperatorCode, exact};
 use crate::element::Element;
 
 /// Elements up to this size fit any thread's stack.
@@ -64,6 +64,10 @@ unsafe fn fold_in_blocks<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_
     let mut done = 0;
     // SAFETY: the caller's promise.
     unsafe {
+        if const { O::CODE.0 == OperatorCode::EXACT_SUM.0 } {
+            let is_single = size_of::<T>() == size_of::<f32>();
+            return if is_single { exact::fold::<f32>(fold) } else { exact::fold::<f64>(fold) };
+        }
         // 32 `f64` fill half of the vector registers. Larger elements would spill.
         if const { size_of::<T>() <= 8 } {
             done = fold_blocks::<T, O, 32>(operator, fold, done);

@@ -3,27 +3,38 @@
 //! | operator | elements |
 //! |---|---|
 //! | [`Sum`], [`Product`] | integers, which wrap; floats; complex numbers |
+//! | [`ExactSum`] | `f32`, `f64`: the same bits in any order |
 //! | [`Average`] | floats, complex numbers |
 //! | [`Min`], [`Max`] | integers; floats, where a NaN wins |
 //! | [`BitAnd`], [`BitOr`], [`BitXor`] | integers |
-//! | [`And`], [`Or`], [`Xor`] | integers: zero is false, and the result is 0 or 1 |
+//! | [`And`], [`Or`], [`Xor`] | a `bool`; integers: zero is false, and the result is 0 or 1 |
 //! | [`MinLoc`], [`MaxLoc`] | [`Located`] values |
 //! | a closure `Fn(T, T) -> T` | any, folded in rank order |
 //! | [`Commutative`] of a closure | any, folded in whichever order is fastest |
 //!
+//! An element may also be an array, such as the `[f64; 3]` of a `Vec<[f64; 3]>`, which is reduced place
+//! by place. That is for the operators on numbers but `ExactSum`, and not for arrays of arrays, `f16` or `bf16`.
+//!
 //! `f16` and `bf16` are accumulated in `f32`. The result is rounded once, at the end, to nearest
 //! with ties to even. So their sums, products and averages cross a network as `f32`.
 
+mod accumulator;
 mod built_in;
+mod exact;
+pub(crate) mod halves;
 mod kernel;
 mod located;
 mod reducer;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use accumulator::Accumulator;
+pub use accumulator::Float;
+pub(crate) use built_in::Truth;
 pub use built_in::{
     And, Average, BitAnd, BitOr, BitXor, Max, Min, NoOp, Or, Product, Replace, Sum, Xor,
 };
+pub use exact::ExactSum;
 pub use located::{Located, MaxLoc, MinLoc};
 #[cfg(feature = "abi")]
 pub(crate) use reducer::Fold;
@@ -92,6 +103,7 @@ operator_codes! {
     5 AVERAGE "Average", 6 BIT_AND "BitAnd", 7 BIT_OR "BitOr", 8 BIT_XOR "BitXor",
     9 AND "And", 10 OR "Or", 11 XOR "Xor", 12 MIN_LOC "MinLoc", 13 MAX_LOC "MaxLoc",
     14 ORDERED_CLOSURE "a closure", 15 COMMUTATIVE_CLOSURE "a commutative closure",
+    16 EXACT_SUM "ExactSum",
 }
 
 impl OperatorCode {

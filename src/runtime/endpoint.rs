@@ -228,8 +228,9 @@ impl Endpoint {
     }
 
     /// Takes on the losses that another generation has found between hosts, which spares the wait.
-    pub fn learn_from(&self, other: &Self) {
-        for (rank, peer) in other.peers.iter().enumerate() {
+    /// It heeds only those among `ranks` of the other.
+    pub fn learn_from(&self, other: &Self, ranks: impl Iterator<Item = usize>) {
+        for (rank, peer) in ranks.map(|rank| (rank, other.peer(rank))) {
             if let Some(Departure::Failed(cause)) = other.routes.departure(rank)
                 && let Some(rank) =
                     self.rank_of(peer.process).filter(|&it| self.routes.departure(it).is_none())

@@ -1,5 +1,7 @@
 //! The arithmetic of Cartesian grids. Ranks are in row-major order: the last coordinate runs fastest.
 
+use std::ops::Range;
+
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +69,28 @@ impl Grid {
     pub fn neighbors(&self, rank: usize) -> Vec<Option<usize>> {
         let both = |dimension| [-1, 1].map(|distance| self.step(rank, dimension, distance));
         (0..self.dims.len()).flat_map(both).collect()
+    }
+
+    /// The rank that is `steps` away from `rank`, along each dimension.
+    #[cfg(feature = "ndarray")]
+    pub fn neighbor(&self, rank: usize, steps: &[isize]) -> Option<usize> {
+        let mut steps = steps.iter().enumerate();
+        steps.try_fold(rank, |rank, (dimension, &by)| self.step(rank, dimension, by as i128))
+    }
+
+    /// The part of `shape` at `coords`. Lengths differ by one at most, and the longer come first.
+    pub fn block(&self, coords: &[usize], shape: &[usize]) -> Result<Vec<Range<usize>>> {
+        let count = self.dims.len();
+        if shape.len() < count {
+            let cause = format!("a shape of {shape:?} has fewer axes than the grid's {count}");
+            return Err(Error::invalid(cause));
+        }
+        let along = |(axis, &len): (usize, &usize)| {
+            let (parts, at) = self.dims.get(axis).map_or((1, 0), |&parts| (parts, coords[axis]));
+            let start = |at: usize| at * (len / parts) + at.min(len % parts);
+            start(at)..start(at + 1)
+        };
+        Ok(shape.iter().enumerate().map(along).collect())
     }
 
     /// The grid through `rank` that spans the dimensions to `keep`, and its ranks in this one.

@@ -2,7 +2,7 @@
 
 use super::raw::Access;
 use super::{Action, Span, Window};
-use crate::buffer::{Buffer, Data, DataMut, region_of, region_of_mut};
+use crate::buffer::{Buffer, Data, DataMut, in_order, region_of, region_of_mut};
 use crate::comm::Request;
 use crate::element::Element;
 use crate::region::Region;
@@ -46,8 +46,8 @@ impl<T: Element> Window<T> {
     ///
     /// # Dropping
     /// It runs to its end, and then `data` is dropped.
-    pub fn iput<D: Data<Element = T>>(&self, data: D, rank: usize, at: usize) -> Request<D> {
-        let span = Span { rank, at, len: data.elements().len() };
+    pub fn iput<D: Data<Element = T>>(&self, mut data: D, rank: usize, at: usize) -> Request<D> {
+        let span = Span { rank, at, len: in_order(&mut data).len() };
         self.raw.access("iput", Action::Put, span, |access| send(access, data, |data| data))
     }
 
@@ -89,8 +89,8 @@ impl<T: Element> Window<T> {
     /// # Dropping
     /// It runs to its end, and then `into` is dropped.
     #[inline]
-    pub fn iget<D: DataMut<Element = T>>(&self, into: D, rank: usize, at: usize) -> Request<D> {
-        let span = Span { rank, at, len: into.elements().len() };
+    pub fn iget<D: DataMut<Element = T>>(&self, mut into: D, rank: usize, at: usize) -> Request<D> {
+        let span = Span { rank, at, len: in_order(&mut into).len() };
         self.raw.access("iget", Action::Get, span, |access| fetch(access, into))
     }
 }

@@ -39,6 +39,8 @@ kinds! {
     Dup "dup", Split "split", CommCreate "create", CartCreate "cart_create",
     GraphCreate "graph_create", WinAllocate "win_allocate", Finalize "finalize",
     WinFence "fence", WinFree "free", Grow "grow",
+    Exchange "exchange", ExchangeObjects "exchange_objects", AlltoallObject "alltoall_object",
+    AllreduceObject "allreduce_object", Buckets "buckets",
 }
 
 impl Kind {

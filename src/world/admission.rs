@@ -289,7 +289,12 @@ impl Admission {
         self.candidates
             .retain(|(candidate, rank)| rank.map(|_| candidate.tell(Order::Commit)).is_none());
         self.refuse_seated(&processes(&comm));
-        self.membership.endpoints().iter().for_each(|it| it.learn_from(&team.actor.endpoint));
+        let (old, new) = (&team.actor.endpoint, &comm.actor.endpoint);
+        // A process that was lost as a newcomer once may just have come again.
+        new.learn_from(old, team.actor.members.group.world_ranks().iter().copied());
+        for endpoint in self.membership.endpoints().iter().filter(|it| !Arc::ptr_eq(it, new)) {
+            endpoint.learn_from(old, 0..old.world_size());
+        }
         comm.actor.assign(self.origin.progress_thread());
         Ok(comm)
     }

@@ -120,13 +120,17 @@ impl Generation {
 
     /// Blocks until no communicator of this generation is in use, here or as a window by a peer.
     pub fn await_disuse(&self) {
-        loop {
+        let in_use = || {
             let mut actors = self.endpoint().routes.all();
+            let known: Vec<_> = actors.iter().map(|it| it.context).collect();
             actors
                 .retain(|it| it.context != Context::farewell() && !it.has_reached(Stage::Released));
-            if actors.is_empty() {
-                return;
-            }
+            // One may have opened a child, and been released, since the list was made.
+            let is_new = |it: &Arc<Actor>| !known.contains(&it.context);
+            let is_disused = actors.is_empty() && !self.endpoint().routes.all().iter().any(is_new);
+            (!is_disused).then_some(actors)
+        };
+        while let Some(actors) = in_use() {
             self.endpoint().wait_for(&actors, Stage::Released, None);
         }
     }

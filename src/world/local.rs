@@ -103,6 +103,11 @@ impl Builder {
             let ends =
                 threads.into_iter().filter_map(|it| it.join().expect("its panics are caught"));
             let results = all_or_the_cause(ends.collect());
+            if job.policy.on_failure == OnFailure::Restart
+                && results.as_ref().is_ok_and(Vec::is_empty)
+            {
+                return Err(Error::new(ErrorKind::PeerFailed, "every rank crashed"));
+            }
             job.first_crash.get().cloned().map_or(Ok(results), Err)
         });
         async { job.await? }

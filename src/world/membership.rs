@@ -136,7 +136,8 @@ impl Membership {
         self.stop_admitting();
         let generations = self.state().generations.clone();
         if let [older @ .., newest] = &generations[..] {
-            older.iter().for_each(|it| it.endpoint().learn_from(newest.endpoint()));
+            let newest = newest.endpoint();
+            older.iter().for_each(|it| it.endpoint().learn_from(newest, 0..newest.world_size()));
         }
         generations
     }

@@ -9,6 +9,7 @@ use crate::abi::op::{self, BuiltIn, Op};
 use crate::abi::win::Win;
 use crate::comm::Request;
 use crate::region::Region;
+use crate::strided::Runs;
 use crate::window::{Action, Number, Rule, Span, Update};
 
 /// The operands of a call on one element, end to end.
@@ -73,13 +74,15 @@ impl Target {
             return Err(Class::Type.because(cause));
         }
         let (mut done, mut result) = (0, Ok(()));
-        self.layout.runs(self.origin, self.count, &mut |at, len| {
-            let part = |all: Region| all.get(done..done + len).unwrap_or(Region::EMPTY);
-            if result.is_ok() {
-                let regions = |(): &mut ()| (part(input), part(output));
-                result = self.win.track(self.start(action, (at, len), (), regions));
+        self.layout.runs(self.origin, self.count, &mut |Runs { start, len, count, stride }| {
+            for at in (0..count as isize).map(|run| Address::of(start).offset(run * stride)) {
+                let part = |all: Region| all.get(done..done + len).unwrap_or(Region::EMPTY);
+                if result.is_ok() {
+                    let regions = |(): &mut ()| (part(input), part(output));
+                    result = self.win.track(self.start(action, (at, len), (), regions));
+                }
+                done += len;
             }
-            done += len;
         });
         if !loan.owns_nothing() {
             result.and(self.win.finish_accesses())?;

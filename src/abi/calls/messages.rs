@@ -38,8 +38,7 @@ fn start_send(
     let Some(to) = comm.peer(to)? else { return Ok(Request::ready(Ok(()))) };
     let (channel, data) =
         (Channel::User { tag, element: TypeCode::UNTYPED }, lend(&mut loan, &[data])?);
-    let mode =
-        if mode == SendMode::Standard && loan.owns_nothing() { SendMode::Lent } else { mode };
+    let mode = if mode == SendMode::Standard { SendMode::Lent } else { mode };
     let send = protocol::Send { to, channel, data, mode };
     if comm.actor.try_send(&send) {
         return Ok(Request::ready(Ok(())));

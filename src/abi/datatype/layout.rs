@@ -7,6 +7,7 @@ use super::Primitive;
 use crate::abi::argument::Address;
 use crate::abi::failure::{Class, Failure, Result};
 use crate::region::Region;
+use crate::strided::{Direction, Runs};
 
 /// `repeats` runs of `len` values each, the first at `offset` and each `stride` bytes after the last.
 pub struct Block {
@@ -170,17 +171,29 @@ impl Layout {
         (rest == 0).then_some(elements)
     }
 
-    /// Shows `visit` the start and length of each unbroken run of `count` values, in packed order.
-    pub fn runs(&self, at: Address, count: usize, visit: &mut impl FnMut(Address, usize)) {
+    /// Shows `visit` the unbroken runs of `count` values, in packed order.
+    pub fn runs(&self, at: Address, count: usize, visit: &mut impl FnMut(Runs)) {
+        let runs = |at: Address, len, count, stride| Runs {
+            start: at.bytes(0).cast(),
+            len,
+            count,
+            stride,
+        };
         if self.is_dense(count) {
-            return visit(at.offset(self.span.start), count * self.size);
+            return visit(runs(at.offset(self.span.start), count * self.size, 1, 0));
+        } else if self.is_solid {
+            return visit(runs(at.offset(self.span.start), self.size, count, self.extent()));
         }
         for index in 0..count as isize {
             let value = at.offset(index.wrapping_mul(self.extent()));
-            for block in &self.blocks {
-                for repeat in 0..block.repeats as isize {
-                    let start = value.offset(block.offset).offset(repeat * block.stride);
-                    block.of.runs(start, block.len, visit);
+            for Block { offset, len, repeats, stride, of } in &self.blocks {
+                let first = value.offset(*offset);
+                if of.is_dense(*len) {
+                    visit(runs(first.offset(of.span.start), len * of.size, *repeats, *stride));
+                    continue;
+                }
+                for repeat in 0..*repeats as isize {
+                    of.runs(first.offset(repeat * stride), *len, visit);
                 }
             }
         }
@@ -188,34 +201,18 @@ impl Layout {
 
     /// # Safety
     /// There are `count` values at `from`.
-    pub unsafe fn pack(&self, from: Address, count: usize, packed: Region) {
+    pub unsafe fn pack(&self, from: Address, count: usize, mut packed: Region) {
         // SAFETY: the caller's promise.
-        unsafe { self.pair_runs(from, count, packed, |run, packed| packed.copy_from(run)) }
+        self.runs(from, count, &mut |runs| packed = unsafe { runs.copy(Direction::Pack, packed) });
     }
 
     /// `packed` may end early, even within a value.
     ///
     /// # Safety
     /// There is room for `count` values at `to`.
-    pub unsafe fn unpack(&self, packed: Region, to: Address, count: usize) {
+    pub unsafe fn unpack(&self, mut packed: Region, to: Address, count: usize) {
         let count = count.min(packed.len().div_ceil(self.size.max(1)));
         // SAFETY: the caller's promise.
-        unsafe { self.pair_runs(to, count, packed, Region::copy_from) }
-    }
-
-    unsafe fn pair_runs(
-        &self,
-        at: Address,
-        count: usize,
-        packed: Region,
-        copy: impl Fn(Region, Region),
-    ) {
-        let mut done = 0;
-        self.runs(at, count, &mut |start, len| {
-            let len = len.min(packed.len() - done);
-            // SAFETY: the run lies within the values that the caller vouched for.
-            copy(unsafe { Region::new(start.bytes(len)) }, packed.slice(done..done + len));
-            done += len;
-        });
+        self.runs(to, count, &mut |runs| packed = unsafe { runs.copy(Direction::Unpack, packed) });
     }
 }

@@ -8,6 +8,7 @@ mod blocks;
 mod hypercube;
 mod tree;
 
+pub(super) mod all_operands;
 pub(super) mod binomial;
 pub(super) mod bruck;
 pub(super) mod circulant;

@@ -90,6 +90,11 @@ impl Neighbour {
         }
     }
 
+    /// While this is held, the neighbour's memory stays readable, whatever becomes of either rank.
+    pub fn lease(&self) -> Option<Arc<Lease>> {
+        self.lease.lock().unwrap().clone()
+    }
+
     /// Only once the neighbour has been buried, or this rank has stopped.
     pub fn take_lease(&self) -> Option<Arc<Lease>> {
         self.lease.lock().unwrap().take()

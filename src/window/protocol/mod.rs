@@ -189,6 +189,11 @@ impl Service for Steward {
                 self.far_users.remove(&from);
             }
             _ if self.is_poisoned => {}
+            (Note::Spoiled(rank), _) if rank >= peers.members.size() => return Err(malformed()),
+            (Note::Spoiled(rank), _) => {
+                let cause = format!("rank {rank} was evicted, and shares rank {from}'s memory");
+                self.poisoned(peers, &Error::new(ErrorKind::PeerFailed, cause).blaming(rank));
+            }
             (Note::Ask(ask), data) => self.target.receive(peers, from, ask, data)?,
             (Note::Done, data) => self.origin.answered(peers, from, data)?,
             // The request has been withdrawn meanwhile.
@@ -241,6 +246,10 @@ impl Service for Steward {
             && hosts.members(hosts.host_of(rank)).len() > 1
         {
             self.poisoned(peers, why);
+            // A far rank may have lost it by silence before, and then takes no notice of the eviction.
+            for &user in self.far_users.iter().filter(|_| self.parts.of(rank).near.is_some()) {
+                Note::Spoiled(rank).send(peers, user);
+            }
         }
     }
 

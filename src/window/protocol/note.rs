@@ -46,6 +46,8 @@ pub(super) enum Note {
     },
     /// The sender will never again touch the receiver's part.
     LetGo,
+    /// This evicted rank can still write to the sender's part, so the sender serves no more.
+    Spoiled(usize),
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -70,6 +72,7 @@ const DONE: u8 = 10;
 const GRANTED: u8 = 11;
 const DENIED: u8 = 12;
 const LET_GO: u8 = 13;
+const SPOILED: u8 = 14;
 
 impl Ask {
     /// About the memory that it and its answer take, wherever they wait.
@@ -108,6 +111,7 @@ impl Note {
                 head(DENIED, [has_died.into(), 0], holder, id.0)
             }
             Self::LetGo => plain(LET_GO, 0),
+            Self::Spoiled(rank) => plain(SPOILED, rank as u64),
         })
     }
 
@@ -132,6 +136,7 @@ impl Note {
             GRANTED => Self::Granted(id),
             DENIED => Self::Denied { id, holder: half as usize, has_died: first != 0 },
             LET_GO => Self::LetGo,
+            SPOILED => Self::Spoiled(word as usize),
             _ => return None,
         };
         Some((note, data))

@@ -66,7 +66,9 @@ impl RawWindow {
         let actor = Actor::open_hosting(&peers.endpoint, members, context, context, services);
         session.set_name(&actor, Kind::WinAllocate);
         let comm = Communicator::heading(actor, None);
-        let window = Arc::new(Self { comm, parts, unit: element.size, locks: AtomicU64::new(0) });
+        let near = peers.members.local.iter().filter_map(|member| peers.neighbour(member.rank));
+        let (_leases, locks) = (near.filter_map(|it| it.lease()).collect(), AtomicU64::new(0));
+        let window = Arc::new(Self { comm, parts, unit: element.size, locks, _leases });
         Ok((window, session.run(Kind::WinAllocate, &meeting).await?))
     }
 }

@@ -20,6 +20,7 @@ use crate::collective::Call;
 use crate::comm::{Communicator, Request};
 use crate::error::{Error, Result};
 use crate::protocol::{Delivery, Wire};
+use crate::sys::memory::Lease;
 use crate::wire::{Kind, ServiceId};
 
 /// This rank's hold on a window. Handles and lock guards share it.
@@ -30,6 +31,8 @@ pub(crate) struct RawWindow {
     /// The bytes in an element.
     unit: usize,
     locks: AtomicU64,
+    /// A read that is under way when a rank goes must not see its memory turn to zeros.
+    _leases: Vec<Arc<Lease>>,
 }
 
 /// Work for the steward, which must end the ticket or keep it.
