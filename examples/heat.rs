@@ -1,7 +1,7 @@
 //! Heat spreading over a plate, on a Cartesian grid of ranks. The halo exchange hides behind the
 //! update of the interior.
 //!
-//!     cargo run --release --example heat -- --side 512 --steps 2000 --picture heat.pgm
+//!     cargo run --release --example heat -- --picture heat.pgm
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -14,10 +14,10 @@ use unisono::{BoxError, Cart, dims_create};
 #[derive(Parser)]
 struct Flags {
     /// Cells along each side of the plate
-    #[arg(long, default_value_t = 64)]
+    #[arg(long, default_value_t = 512)]
     side: usize,
     /// Time steps
-    #[arg(long, default_value_t = 50)]
+    #[arg(long, default_value_t = 2000)]
     steps: usize,
     /// Writes the result to this file, as a PGM picture
     #[arg(long)]
@@ -155,9 +155,12 @@ async fn main() -> Result<(), BoxError> {
         let mut next = tile.clone();
         grid.barrier().await?;
         let start = Instant::now();
-        for _ in 0..steps {
+        for done in 1..=steps {
             step(&grid, &mut tile, &mut next, mode).await?;
             std::mem::swap(&mut tile, &mut next);
+            if grid.rank() == 0 && done % 500 == 0 {
+                println!("  step {done} of {steps}");
+            }
         }
         if grid.rank() == 0 {
             println!(

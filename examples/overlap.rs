@@ -1,5 +1,6 @@
 //! How much of a sum can hide behind a piece of work?
 //!
+//!     cargo run --release --example overlap
 //!     cargo run --release --example overlap -- --size 131072 --work 500000
 
 use std::hint::black_box;
@@ -12,7 +13,8 @@ use unisono::{BoxError, Buffer, Communicator};
 
 const WARM_UP: usize = 5;
 
-/// Times a sum over all ranks and a piece of work, apart and together.
+/// Times a sum over all ranks and a piece of work, apart and together. With no flags it times
+/// a small case, and then a large one in which one rank is busy.
 #[derive(Parser)]
 struct Flags {
     /// How many f64 to sum
@@ -24,7 +26,14 @@ struct Flags {
     /// How often to time each way
     #[arg(long, default_value = "100")]
     trials: NonZeroUsize,
+    /// How many ranks have the work to do [default: all]
+    #[arg(long)]
+    busy: Option<usize>,
 }
+
+/// The work outlasts the sum, and leaves a core of two free for it.
+const LARGE_CASE: [&str; 5] =
+    ["overlap", "--size=1048576", "--work=4000000", "--trials=15", "--busy=1"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -47,12 +56,22 @@ const WAYS: [(Way, &str); 5] = [
 async fn main() -> Result<(), BoxError> {
     let flags = Flags::parse();
     let world = unisono::Builder::new().default_ranks(2).init().await?;
+    compare(&world, flags).await?;
+    if std::env::args_os().len() == 1 {
+        compare(&world, Flags::parse_from(LARGE_CASE)).await?;
+    }
+    if world.rank() == 0 {
+        println!("OK");
+    }
+    Ok(world.finalize().await?)
+}
 
+async fn compare(world: &Communicator, flags: Flags) -> Result<(), BoxError> {
     // The ways take turns, so that a slow spell of the machine falls on all alike.
     let mut samples = WAYS.map(|_| Vec::new());
     for trial in 0..WARM_UP + flags.trials.get() {
         for ((way, _), samples) in WAYS.into_iter().zip(&mut samples) {
-            let time = time(way, &world, &flags).await?;
+            let time = time(way, world, &flags).await?;
             samples.extend((trial >= WARM_UP).then_some(time));
         }
     }
@@ -64,30 +83,31 @@ async fn main() -> Result<(), BoxError> {
     let jitter = world.iallreduce(quartile(Way::Work, 3) - quartile(Way::Work, 1), Max).await?;
 
     if world.rank() == 0 {
-        let Flags { size, work, trials } = flags;
-        println!("{} ranks, a sum of {size} f64, {work} multiply-adds of work", world.size());
-        report(trials, fastest, slowest, jitter);
-        println!("OK");
+        let (Flags { size, work, trials, busy }, ranks) = (flags, world.size());
+        let busy = busy.unwrap_or(ranks).min(ranks);
+        println!("{ranks} ranks sum {size} f64, and {busy} of them do {work} multiply-adds");
+        report(trials, fastest, slowest, jitter, busy < ranks);
     }
-    Ok(world.finalize().await?)
+    Ok(())
 }
 
 /// One trial's time in microseconds, if its sum is right.
 async fn time(way: Way, world: &Communicator, flags: &Flags) -> Result<f64, BoxError> {
     let mut data: Buffer<f64> = (0..flags.size).map(|at| (world.rank() + at) as f64).collect();
+    let steps = if flags.busy.is_none_or(|busy| world.rank() < busy) { flags.work } else { 0 };
     world.barrier().await?;
     let start = Instant::now();
     match way {
         Way::Blocking => world.allreduce(&mut data, Sum).await?,
         Way::NonBlocking => data = world.iallreduce(data, Sum).await?,
-        Way::Work => work(flags.work),
+        Way::Work => work(steps),
         Way::WorkThenSum => {
-            work(flags.work);
+            work(steps);
             data = world.iallreduce(data, Sum).await?;
         }
         Way::Overlapped => {
             let sum = world.iallreduce(data, Sum); // running from this line on
-            work(flags.work); // never yields
+            work(steps); // never yields
             data = sum.await?;
         }
     }
@@ -106,7 +126,13 @@ fn work(steps: u64) {
     black_box((0..steps).fold(black_box(1.0f64), |value, _| value * 0.999_999 + 0.5));
 }
 
-fn report(trials: NonZeroUsize, fastest: [f64; 5], slowest: [f64; 5], jitter: f64) {
+fn report(
+    trials: NonZeroUsize,
+    fastest: [f64; 5],
+    slowest: [f64; 5],
+    jitter: f64,
+    some_idle: bool,
+) {
     println!("{:<26}{:>14}{:>14}", format!("median of {trials}, in µs"), "minimum", "maximum");
     for (way, name) in WAYS {
         println!("{name:<26}{:>14.2}{:>14.2}", fastest[way as usize], slowest[way as usize]);
@@ -119,11 +145,18 @@ fn report(trials: NonZeroUsize, fastest: [f64; 5], slowest: [f64; 5], jitter: f6
     // A difference of two medians means little unless it stands well clear of their errors.
     let error = jitter / (trials.get() as f64).sqrt();
     if communication.min(time(Way::NonBlocking)) < (20.0 * resolution).max(5.0 * error) {
-        println!("communication hidden: too small to measure (try a larger --size)");
-    } else {
-        let hidden = (time(Way::WorkThenSum) - time(Way::Overlapped)) / communication;
-        println!("communication hidden: {:.0}%", 100.0 * hidden.clamp(0.0, 1.0));
+        return println!("communication hidden: none to speak of, since this sum is so brief\n");
     }
+    let saved = (time(Way::WorkThenSum) - time(Way::Overlapped)).clamp(0.0, communication);
+    let share = 100.0 * saved / communication;
+    println!(
+        "communication hidden: {share:.0}%, or {saved:.0} of the {communication:.0} µs that the sum adds"
+    );
+    let cause = match some_idle {
+        true => "While the busy ranks compute, those that wait do their share of the adding.",
+        false => "All the ranks compute, so the adding can hide only on a spare core.",
+    };
+    println!("{cause}\n");
 }
 
 /// The smallest step that the clock is seen to take.

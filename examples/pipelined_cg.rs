@@ -19,7 +19,7 @@ const TOLERANCE: f64 = 1e-8;
 #[derive(Parser)]
 struct Flags {
     /// Grid points along each side
-    #[arg(long, default_value_t = 48)]
+    #[arg(long, default_value_t = 384)]
     side: usize,
 }
 
@@ -83,6 +83,9 @@ async fn solve(
         };
         if gamma <= TOLERANCE.powi(2) * *first_gamma.get_or_insert(gamma) {
             return Ok((x, iteration));
+        }
+        if world.rank() == 0 && iteration % 200 == 0 {
+            println!("  iteration {iteration}: the residual is {:.1e}", gamma.sqrt());
         }
         let (beta, alpha) = last.map_or((0.0, gamma / delta), |(last_gamma, last_alpha)| {
             let beta: f64 = gamma / last_gamma;

@@ -1,15 +1,16 @@
-//! Data-parallel training of a small network. Each layer's gradients are a bucket, which is averaged
-//! over the ranks while the next layer's are computed.
+//! Data-parallel training of a small network. Each layer's gradient comes from a thread of its own, so
+//! they are ready in another order on each rank. `Buckets` averages them as they come.
 //!
 //!     cargo run --release --example train -- --width 256 --bf16
 
 use std::ops::Range;
+use std::thread;
 use std::time::Instant;
 
 use clap::Parser;
 use unisono::half::bf16;
 use unisono::op::{Average, Operator};
-use unisono::{BoxError, Buffer, Communicator, Element};
+use unisono::{BoxError, Buckets, Communicator, Element};
 
 const INPUTS: usize = 8;
 const SAMPLES_PER_RANK: usize = 16;
@@ -18,10 +19,10 @@ const SAMPLES_PER_RANK: usize = 16;
 #[derive(Parser)]
 struct Flags {
     /// Units in each hidden layer
-    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u16).range(1..))]
     width: u16,
     /// Steps of gradient descent
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u16).range(1..))]
     steps: u16,
     /// Sends gradients as bf16, which halves the traffic
     #[arg(long)]
@@ -66,7 +67,9 @@ impl Network {
                 .map(|at| noise(at + 1000 * outputs) / (inputs as f32).sqrt())
                 .collect()
         };
-        Self { layers: [(INPUTS, width), (width, width), (width, 1)].map(layer).into(), rate: 0.2 }
+        let layers = [(INPUTS, width), (width, width), (width, 1)].map(layer).into();
+        // A wider layer adds up more steps in each output.
+        Self { layers, rate: (3.2 / width as f32).min(0.2) }
     }
 
     /// The inputs, and then each layer's outputs.
@@ -96,90 +99,121 @@ impl Network {
         errors.iter().map(|error| error[0] * error[0]).sum::<f32>() / samples.len() as f32
     }
 
-    /// The layers' mean gradients from last to first, each computed only when it is asked for.
-    fn gradients(&self, samples: &Batch) -> impl Iterator<Item = Vec<f32>> {
-        let batches = self.forward(samples);
+    /// Propagates the errors backwards. From the last layer to the first, it gives the layer's number
+    /// and the means to compute its mean gradient.
+    fn backward(&self, samples: &Batch) -> impl Iterator<Item = (usize, Slopes)> {
+        let mut batches = self.forward(samples);
         let mut errors = Self::errors(samples, &batches[self.layers.len()]);
         self.layers.iter().enumerate().rev().map(move |(layer, weights)| {
-            let mut gradient = vec![0.0; weights.len()];
-            let count = errors.len() as f32;
-            for ((error, input), output) in
-                errors.iter_mut().zip(&batches[layer]).zip(&batches[layer + 1])
-            {
-                let mut earlier = vec![0.0; input.len()];
-                for unit in 0..output.len() {
-                    let slope = error[unit] * (1.0 - output[unit] * output[unit]);
-                    for (at, x) in input.iter().enumerate() {
-                        gradient[unit * input.len() + at] += slope * x / count;
-                        earlier[at] += slope * weights[unit * input.len() + at];
-                    }
+            let (mut slopes, inputs) = (batches.remove(layer + 1), batches[layer].clone());
+            for ((slopes, error), input) in slopes.iter_mut().zip(&mut errors).zip(&inputs) {
+                slopes.iter_mut().zip(&*error).for_each(|(y, error)| *y = error * (1.0 - *y * *y));
+                *error = vec![0.0; input.len()];
+                for (&slope, row) in slopes.iter().zip(weights.chunks(input.len())) {
+                    add_scaled(error, slope, row);
                 }
-                *error = earlier;
             }
-            gradient
+            (layer, Slopes { slopes, inputs })
         })
     }
 
-    /// `gradients` run from the last layer to the first.
-    fn descend<G: Copy + Into<f32>>(&mut self, gradients: &[impl AsRef<[G]>]) {
-        for (weights, gradient) in self.layers.iter_mut().rev().zip(gradients) {
-            weights
-                .iter_mut()
-                .zip(gradient.as_ref())
-                .for_each(|(w, &g)| *w -= self.rate * g.into());
-        }
+    fn descend<G: Copy + Into<f32>>(&mut self, layer: usize, gradient: &[G]) {
+        self.layers[layer].iter_mut().zip(gradient).for_each(|(w, &g)| *w -= self.rate * g.into());
     }
 }
 
-/// One step. The gradients travel as `G`.
-async fn step<G: Element + Into<f32>>(
-    world: &Communicator,
-    network: &mut Network,
-    shard: &Batch,
+/// The loss's slope at each unit of a layer, and what went into that layer.
+struct Slopes {
+    slopes: Batch,
+    inputs: Batch,
+}
+
+impl Slopes {
+    fn gradient(&self) -> Vec<f32> {
+        let mut gradient = vec![0.0; self.slopes[0].len() * self.inputs[0].len()];
+        for (slopes, input) in self.slopes.iter().zip(&self.inputs) {
+            for (row, slope) in gradient.chunks_mut(input.len()).zip(slopes) {
+                add_scaled(row, slope / self.inputs.len() as f32, input);
+            }
+        }
+        gradient
+    }
+}
+
+fn add_scaled(sums: &mut [f32], factor: f32, terms: &[f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+}
+
+/// Computes the gradients on threads, and adds them to this round of `buckets`.
+fn add_gradients<G: Element>(
+    buckets: &Buckets<G>,
+    layers: impl Iterator<Item = (usize, Slopes)>,
     mode: Mode,
     narrow: fn(f32) -> G,
-) -> unisono::Result<()>
+) -> unisono::Result<()> {
+    let compute = |slopes: Slopes| slopes.gradient().into_iter().map(narrow).collect::<Vec<_>>();
+    thread::scope(|threads| match mode {
+        Mode::Blocking => {
+            let start = |(layer, slopes)| threads.spawn(move || (layer, compute(slopes)));
+            let running: Vec<_> = layers.map(start).collect();
+            let all: Vec<_> = running.into_iter().map(|it| it.join().unwrap()).collect();
+            all.iter().try_for_each(|(layer, gradient)| buckets.add(*layer, gradient))
+        }
+        Mode::Overlapped => {
+            let start =
+                |(layer, slopes)| threads.spawn(move || buckets.add(layer, &compute(slopes)));
+            let running: Vec<_> = layers.map(start).collect();
+            running.into_iter().try_for_each(|it| it.join().unwrap())
+        }
+    })
+}
+
+/// The gradients travel as `G`.
+async fn train<G: Element + Into<f32>>(
+    world: &Communicator,
+    mut network: Network,
+    steps: u16,
+    mode: Mode,
+    narrow: fn(f32) -> G,
+) -> unisono::Result<Network>
 where
     Average: Operator<G>,
 {
-    let (mut in_flight, mut averages) = (Vec::new(), Vec::new());
-    for gradient in network.gradients(shard) {
-        let bucket: Buffer<G> = gradient.into_iter().map(narrow).collect();
-        let average = world.iallreduce(bucket, Average);
-        match mode {
-            Mode::Blocking => averages.push(average.await?),
-            Mode::Overlapped => in_flight.push(average),
+    let shard = samples(world.rank() * SAMPLES_PER_RANK..(world.rank() + 1) * SAMPLES_PER_RANK);
+    let lens: Vec<_> = network.layers.iter().map(Vec::len).collect();
+    let buckets = world.buckets(&lens, Average).await?;
+    for step in 1..=steps {
+        add_gradients(&buckets, network.backward(&shard), mode, narrow)?;
+        for (layer, average) in buckets.finish().await?.parts().enumerate() {
+            network.descend(layer, average);
+        }
+        if world.rank() == 0 && step % 10 == 0 {
+            println!("  step {step} of {steps}: rank 0's loss is {:.5}", network.loss(&shard));
         }
     }
-    for average in in_flight {
-        averages.push(average.await?);
-    }
-    network.descend(&averages);
-    Ok(())
+    Ok(network)
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let flags = Flags::parse();
     let world = unisono::Builder::new().default_ranks(4).init().await?;
-    let shard = samples(world.rank() * SAMPLES_PER_RANK..(world.rank() + 1) * SAMPLES_PER_RANK);
     let (untrained, all) =
         (Network::new(flags.width.into()), samples(0..world.size() * SAMPLES_PER_RANK));
     let mut serial = untrained.clone();
     for _ in (0..flags.steps).filter(|_| world.rank() == 0) {
-        serial.descend(&serial.gradients(&all).collect::<Vec<_>>());
+        for (layer, slopes) in Vec::from_iter(serial.backward(&all)) {
+            serial.descend(layer, &slopes.gradient());
+        }
     }
 
     for mode in [Mode::Blocking, Mode::Overlapped] {
-        let mut network = untrained.clone();
         world.barrier().await?;
         let start = Instant::now();
-        for _ in 0..flags.steps {
-            match flags.bf16 {
-                true => step(&world, &mut network, &shard, mode, bf16::from_f32).await?,
-                false => step(&world, &mut network, &shard, mode, f32::from).await?,
-            }
-        }
+        let network = match flags.bf16 {
+            true => train(&world, untrained.clone(), flags.steps, mode, bf16::from_f32).await?,
+            false => train(&world, untrained.clone(), flags.steps, mode, f32::from).await?,
+        };
         if world.rank() == 0 {
             let (took, before, after) = (start.elapsed(), untrained.loss(&all), network.loss(&all));
             println!("{mode:?}: loss from {before:.5} to {after:.5} in {took:.1?}");

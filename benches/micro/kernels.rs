@@ -1,10 +1,10 @@
 //! The reduction kernels, beside a plain copy of as many bytes.
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use half::bf16;
+use half::{bf16, f16};
 
 use crate::element::Element;
-use crate::op::{Combine, Max, Reducer, Sum};
+use crate::op::{Combine, ExactSum, Max, Reducer, Sum};
 use crate::region::Region;
 
 /// Sizes that fit the first-level cache, the second, and none.
@@ -25,6 +25,10 @@ pub fn bench(criterion: &mut Criterion) {
             ("sum f64", reducer::<f64>(&Sum)),
             ("max f32", reducer::<f32>(&Max)),
             ("sum i32", reducer::<i32>(&Sum)),
+            ("sum f32", reducer::<f32>(&Sum)),
+            ("exact sum f64", reducer::<f64>(&ExactSum)),
+            ("exact sum f32", reducer::<f32>(&ExactSum)),
+            ("sum f16", reducer::<f16>(&Sum)),
             ("sum bf16", reducer::<bf16>(&Sum)),
         ];
         for (name, reducer) in reducers {

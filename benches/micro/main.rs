@@ -1,7 +1,7 @@
 //! Criterion benchmarks of the parts that every operation is made of.
 //!
 //! The kernels and the ring are private to the crate, so their sources are compiled in here.
-#![allow(missing_docs, dead_code, unused_imports)]
+#![allow(missing_docs, dead_code, unused_imports, unused_macros)]
 
 #[path = "../../src/transport/shm/bell.rs"]
 mod bell;

@@ -49,6 +49,7 @@ async fn run<M: Memory>(world: &Communicator, name: &str, arg: usize) -> Result<
         "stream" => bench.stream::<M>().await,
         "exchange" => bench.exchange::<M>().await,
         "halo" => bench.halo::<M>().await,
+        "column" => bench.column().await,
         "allreduce" => bench.allreduce::<M>().await,
         "allreduce_slice" => bench.allreduce_slice().await,
         "iallreduce" => bench.iallreduce::<M>().await,

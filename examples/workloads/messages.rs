@@ -1,11 +1,15 @@
 //! Many messages in flight at once.
 
+use unisono::ndarray::Array2;
+
 use crate::bench::{Bench, Figure, Inputs, Memory, holds};
 
 /// The messages of a stream or an exchange.
 const WINDOW: usize = 32;
 /// The messages of a halo, one for each face of a cube.
 const FACES: usize = 6;
+/// The width of the matrix that a column is taken from.
+const COLUMNS: usize = 8;
 
 /// A block for each message that is sent, and one for each that is received.
 type Blocks<M> = (Vec<M>, Vec<M>);
@@ -46,6 +50,30 @@ impl Bench<'_> {
 
     pub async fn halo<M: Memory>(&mut self) -> Figure {
         self.exchange_of::<M>(FACES).await
+    }
+
+    /// Each rank passes a matrix's leftmost column to the next rank.
+    pub async fn column(&mut self) -> Figure {
+        type Matrices = [Array2<f64>; 2];
+        let world = self.world;
+        let (rank, size) = (world.rank(), world.size());
+        let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
+        self.repeats = self.repeats.div_ceil(20);
+        let fill = |[sent, _]: &mut Matrices, inputs: Inputs| {
+            inputs.fill(sent.as_slice_mut().expect("it was made in order"))
+        };
+        let pass = async |[sent, mut received]: Matrices| {
+            let receive = world.recv_view(received.column_mut(0), previous, 0);
+            world.send_view(sent.column(0), next, 0).await?;
+            receive.await?;
+            Ok([sent, received])
+        };
+        let check = |[_, received]: &Matrices, inputs: Inputs| {
+            let expected = (0..received.nrows()).map(|row| inputs.of(previous, row * COLUMNS));
+            expected.eq(received.column(0).iter().copied())
+        };
+        let matrices = [(); 2].map(|()| Array2::zeros((self.count, COLUMNS)));
+        self.measure(matrices, fill, pass, check).await
     }
 
     /// Every rank posts its receives, and then its sends. Even blocks go up the ring, odd ones down.

@@ -26,8 +26,27 @@ fn heat() {
 
 #[test]
 fn train() {
-    passes("train", &["--steps", "6"]);
-    passes("train", &["--steps", "6", "--bf16"]);
+    passes("train", &["--width", "16", "--steps", "6"]);
+    passes("train", &["--width", "16", "--steps", "6", "--bf16"]);
+}
+
+#[test]
+fn stencil() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("cube.npy");
+    let checksums = [1, 4, 9].map(|ranks| {
+        let flags = ["--side", "11", "--steps", "8", "--checkpoint", path.to_str().unwrap()];
+        let finished = Job::new(ranks).wiring(Wiring::Mixed).example("stencil", &flags);
+        finished.assert_ok();
+        assert!(finished.stdout.contains("the same bits"), "{finished:?}");
+        finished.stdout.split(" in ").next().unwrap().to_owned()
+    });
+    assert!(checksums.iter().all(|it| *it == checksums[0]), "{checksums:?}");
+}
+
+#[test]
+fn graph_search() {
+    passes("graph_search", &["--scale", "10", "--searches", "3"]);
 }
 
 #[test]

@@ -217,13 +217,17 @@ fn past_the_limit_of_restarts_the_job_ends() {
 
 #[test]
 fn a_replacement_that_nobody_wants_does_not_hold_up_the_end() {
-    let job =
-        Job::new(3).env("UNISONO_ON_FAILURE", "restart").env("UNISONO_STARTUP_TIMEOUT", "off");
-    job.run(async |world| {
-        kill(world, 0).await?;
-        assert_eq!(world.shrink().await?.size(), 2);
-        Ok(())
-    });
+    for timeout in ["off", "3s"] {
+        let job = Job::new(3).env("UNISONO_ON_FAILURE", "restart");
+        job.env("UNISONO_STARTUP_TIMEOUT", timeout).run(async |world| {
+            kill(world, 0).await?;
+            assert_eq!(world.shrink().await?.size(), 2);
+            if crate::failures::parameter::<String>("UNISONO_STARTUP_TIMEOUT") == "3s" {
+                tokio::time::sleep(Duration::from_secs(4)).await;
+            }
+            Ok(())
+        });
+    }
 }
 
 /// Pods share nothing but their variables. Rank 0 dies first, and with it the coordinator.

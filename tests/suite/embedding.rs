@@ -184,3 +184,10 @@ async fn an_error_has_its_source_and_converts_to_io() {
     );
     assert_eq!(converted.downcast::<unisono::Error>().unwrap().kind(), error.kind());
 }
+
+#[test]
+fn errors_and_builders_can_cross_a_caught_panic() {
+    let (builder, error) = (unisono::Builder::new(), unisono::dims_create(0, &[0]).unwrap_err());
+    let shown = std::panic::catch_unwind(|| format!("{builder:?}{error}")).unwrap();
+    assert_eq!(std::panic::catch_unwind(move || format!("{builder:?}{error}")).unwrap(), shown);
+}

@@ -60,6 +60,7 @@ fn workloads() {
         "stream:512",
         "exchange:8",
         "halo:8192",
+        "column:8192",
         "iallreduce:256",
         "bcast:65536",
         "many_comms:4",

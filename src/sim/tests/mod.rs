@@ -6,6 +6,7 @@ mod failures;
 mod hosts;
 mod messages;
 mod neighbors;
+mod sparse;
 
 use crate::collective::{Algorithm, select};
 use crate::wire::Kind::{self, *};
