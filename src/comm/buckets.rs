@@ -9,7 +9,7 @@ use super::steps::Steps;
 use super::{Communicator, Parts, Request};
 use crate::actor::Session;
 use crate::buffer::Buffer;
-use crate::element::Element;
+use crate::element::{Element, ElementType};
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::Operator;
 use crate::protocol::MAX_MESSAGE;
@@ -76,7 +76,7 @@ impl Communicator {
     ///
     /// # Errors
     /// Those of [every collective](Self#errors-of-every-collective).
-    /// Also if the ranks pass different lengths, or their sum is past the limit of [`Parts`].
+    /// Also if the ranks pass different lengths or types, or their sum is past the limit of [`Parts`].
     ///
     /// # Dropping
     /// It runs to its end, and the buckets are dropped.
@@ -87,10 +87,11 @@ impl Communicator {
     ) -> Request<Buckets<T>> {
         let mut starts = vec![0usize];
         lens.iter().for_each(|&len| starts.push(len.saturating_add(starts[starts.len() - 1])));
-        let words = starts.clone();
+        let element = ElementType::of::<T>();
+        let words = [&starts[..], &[element.code.0 as usize, element.size]].concat();
         let script = async move |session: Session| {
             let steps = Steps::new(&session, Kind::Buckets, 0);
-            steps.check_same("lengths", &words, 0..steps.size()).await?;
+            steps.check_same("lengths or element types", &words, 0..steps.size()).await?;
             Self::open_child(&session, Kind::Buckets, Some(session.peers().members.clone())).await
         };
         let script = if starts[lens.len()] <= MAX_MESSAGE / size_of::<T>() {

@@ -13,13 +13,15 @@ pub(crate) trait Compound<T>: Send {
     fn take(self: Box<Self>) -> Result<T>;
 }
 
-struct Both<A, B, F>(Request<A>, Request<B>, F);
+/// The flags tell which have been polled to their end: see [`All::ended`].
+struct Both<A, B, F>(Request<A>, Request<B>, F, [bool; 2]);
 
 impl<A: Send, B: Send, T, F: FnOnce(A, B) -> T + Send> Compound<T> for Both<A, B, F> {
     fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let first = self.0.poll_end(cx).is_ready();
-        let both = !self.0.has_failed() && self.1.poll_end(cx).is_ready() && first;
-        if both || self.has_failed() { Poll::Ready(()) } else { Poll::Pending }
+        let Self(first, second, _, ended) = self;
+        ended[0] = ended[0] || first.poll_end(cx).is_ready();
+        ended[1] = ended[1] || !first.has_failed() && second.poll_end(cx).is_ready();
+        if *ended == [true; 2] || self.has_failed() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn test(&mut self) -> bool {
@@ -43,22 +45,36 @@ impl<A, B, F> Both<A, B, F> {
     }
 }
 
-struct All<A, F>(Vec<Request<A>>, F);
+struct All<A, F> {
+    requests: Vec<Request<A>>,
+    /// How many at the front have ended. To poll them again would count as progress, and keep
+    /// the waiter from sleeping.
+    ended: usize,
+    combine: F,
+}
+
+impl<A, F> All<A, F> {
+    fn advance(&mut self, has_ended: impl FnMut(&mut Request<A>) -> bool) -> bool {
+        let rest = self.requests[self.ended..].iter_mut();
+        self.ended += rest.map(has_ended).take_while(|&ended| ended).count();
+        self.ended == self.requests.len()
+    }
+}
 
 impl<A: Send, T, F: FnOnce(Vec<A>) -> T + Send> Compound<T> for All<A, F> {
     fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let all = self.0.iter_mut().all(|request| request.poll_end(cx).is_ready());
+        let all = self.advance(|request| request.poll_end(cx).is_ready());
         if all { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn test(&mut self) -> bool {
-        self.0.iter_mut().all(Request::test)
+        self.advance(Request::test)
     }
 
     fn take(mut self: Box<Self>) -> Result<T> {
         // Every failure is taken, so that `finalize` reports none of them again.
-        let results: Vec<_> = self.0.iter_mut().map(Request::take).collect();
-        results.into_iter().collect::<Result<_>>().map(self.1)
+        let results: Vec<_> = self.requests.iter_mut().map(Request::take).collect();
+        results.into_iter().collect::<Result<_>>().map(self.combine)
     }
 }
 
@@ -128,7 +144,7 @@ impl<T: Send + 'static> Request<T> {
         second: Request<B>,
         combine: impl FnOnce(A, B) -> T + Send + 'static,
     ) -> Self {
-        Self::compound(Both(first, second, combine))
+        Self::compound(Both(first, second, combine, [false; 2]))
     }
 
     /// Ends when all have, with the first failure if there is one.
@@ -136,7 +152,7 @@ impl<T: Send + 'static> Request<T> {
         requests: Vec<Request<A>>,
         combine: impl FnOnce(Vec<A>) -> T + Send + 'static,
     ) -> Self {
-        Self::compound(All(requests, combine))
+        Self::compound(All { requests, ended: 0, combine })
     }
 
     pub(crate) fn flatten(outer: Request<Self>) -> Self {

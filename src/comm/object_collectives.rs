@@ -297,8 +297,9 @@ impl Communicator {
         &self,
         values: impl IntoIterator<Item = (usize, T)>,
     ) -> Request<Vec<(usize, T)>> {
-        let mut by_rank = BTreeMap::<usize, Vec<T>>::new();
-        values.into_iter().for_each(|(to, value)| by_rank.entry(to).or_default().push(value));
+        // A byte goes with each value, so that a short parcel cannot claim billions of `()`.
+        let mut by_rank = BTreeMap::<usize, Vec<(u8, T)>>::new();
+        values.into_iter().for_each(|(to, value)| by_rank.entry(to).or_default().push((0, value)));
         let mut all_packed = Ok(());
         let parcels = by_rank.into_iter().map(|(to, values)| {
             let (parcel, packed) = pack(&values);
@@ -309,7 +310,9 @@ impl Communicator {
         let finish = move |arrivals: Vec<(usize, Buffer<u8>)>| {
             let mut values = all_packed.map(|()| Vec::new())?;
             for (from, parcel) in arrivals {
-                values.extend(unpack::<Vec<T>>(from, &parcel)?.into_iter().map(|it| (from, it)));
+                values.extend(
+                    unpack::<Vec<(u8, T)>>(from, &parcel)?.into_iter().map(|(_, it)| (from, it)),
+                );
             }
             Ok(values)
         };

@@ -51,6 +51,11 @@ fn a_mistake_with_a_key_is_named() {
             ErrorKind::Mismatch,
             &["lengths"],
         );
+        let mixed = match world.rank() {
+            0 => world.buckets::<u8>(&[1 << 19; 2], Sum).await.map(drop),
+            _ => world.buckets::<f32>(&[1 << 19; 2], Sum).await.map(drop),
+        };
+        assert_fails(mixed, ErrorKind::Mismatch, &["types"]);
         Ok(())
     });
 }

@@ -135,6 +135,26 @@ fn a_file_that_does_not_fit_is_an_error_that_says_why() {
                 &["array.npy"],
             );
         }
+        // Nested brackets take the parser exponential time, also after a line end in a string.
+        let nested = format!("{{'a\\\n': {}\n", "(".repeat(60));
+        store(&[&b"\x93NUMPY\x01\x00"[..], &[nested.len() as u8, 0], nested.as_bytes()].concat())
+            .await?;
+        assert_fails(read::<f64>(&grid, &path, &SHAPE).await, ErrorKind::Encoding, &["records"]);
+        store(&whole[..130]).await?;
+        assert_fails(grid.read_shape(&path).await, ErrorKind::Encoding, &["truncated"]);
+        grid.barrier().await?;
+
+        let own = path.with_extension(grid.rank().to_string());
+        fs::write(&own, [&whole[..], &[0][..grid.rank()]].concat())?;
+        assert_fails(
+            read::<f64>(&grid, &own, &SHAPE).await,
+            ErrorKind::Mismatch,
+            &["another file"],
+        );
+        let block = counting(&grid, &SHAPE, 0);
+        let written = grid.write_array(path.parent().unwrap(), &SHAPE, block.view()).await;
+        assert_fails(written, ErrorKind::InvalidArgument, &["not a regular file"]);
+
         store(&whole).await?;
         assert_fails(read::<i64>(&grid, &path, &SHAPE).await, ErrorKind::Mismatch, &["f8", "i8"]);
         assert_fails(
@@ -147,6 +167,22 @@ fn a_file_that_does_not_fit_is_an_error_that_says_why() {
         let written = grid.write_array(&path, &SHAPE, block.view()).await;
         assert_fails(written, ErrorKind::InvalidArgument, &["rank 1 failed", "owns"]);
         assert_eq!(fs::read(&path)?, whole);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_write_follows_a_link_and_removes_only_stale_drafts() {
+    let (folder, _made) = folder();
+    run_in(&folder, Job::new(1), async |grid, path| {
+        let link = path.with_file_name("latest.npy");
+        std::os::unix::fs::symlink("array.npy", &link)?;
+        let [stale, live] = [1, 2].map(|it| path.with_extension(format!("npy.{it:016x}.partial")));
+        fs::write(&stale, "")?;
+        let held = fs::File::create(&live)?;
+        held.lock()?;
+        grid.write_array(&link, &SHAPE, counting(&grid, &SHAPE, 0).view()).await?;
+        assert!(link.is_symlink() && path.is_file() && live.exists() && !stale.exists());
         Ok(())
     });
 }

@@ -101,12 +101,12 @@ impl Cart {
     /// The shape of the array in a `.npy` file. It concerns this rank alone.
     ///
     /// # Errors
-    /// If the header cannot be read.
+    /// If the header cannot be read, or the file is far too short for the shape.
     pub fn read_shape(&self, path: impl AsRef<Path>) -> Request<Vec<usize>> {
         let (path, rank) = (path.as_ref().to_owned(), self.rank());
         on_thread(move || {
-            let stored = Stored::open(&path).map_err(|error| error.during("read_shape", rank))?;
-            Ok(stored.shape().to_vec())
+            let shape = Stored::open(&path).and_then(|stored| Ok(stored.shape()?.to_vec()));
+            shape.map_err(|error| error.during("read_shape", rank))
         })
     }
 
@@ -178,9 +178,12 @@ async fn read<T: Element, D: Dimension>(
     let opened = on_thread(move || {
         let (place, stored) = (place?, Stored::open(&path)?);
         let is_swapped = stored.check(place.dtype, &place.shape)?;
-        Ok((place, stored, is_swapped))
+        Ok((place, stored.identity()?, stored, is_swapped))
     });
-    let (mut place, stored, is_swapped) = share(team, opened.await).await?;
+    let (mut place, identity, stored, is_swapped) = share(team, opened.await).await?;
+    let is_same = team.bcast_object(Some(&identity), 0).await? == identity;
+    let other = || Error::new(ErrorKind::Mismatch, "it has opened another file than rank 0 has");
+    share(team, is_same.then_some(()).ok_or_else(other)).await?;
     if stored.is_column_major() {
         place.shape.reverse();
         place.ranges.reverse();

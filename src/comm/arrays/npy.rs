@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use half::f16;
@@ -81,8 +81,26 @@ impl Stored {
         Ok(Self { contents: Contents { file, path: path.into(), data }, header })
     }
 
-    pub fn shape(&self) -> &[usize] {
-        &self.header.shape
+    /// Callers allocate by it, so it has no more elements than the file has bytes.
+    pub fn shape(&self) -> Result<&[usize]> {
+        self.check_len(Dtype { letter: 'u', size: 1 }).map(|()| &self.header.shape[..])
+    }
+
+    /// The same for all who have opened one file, on any host. Devices and inodes are not.
+    pub fn identity(&self) -> Result<(u64, i64, i64)> {
+        self.metadata().map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
+    }
+
+    fn metadata(&self) -> Result<fs::Metadata> {
+        self.contents.file.metadata().map_err(failure("read", &self.contents.path))
+    }
+
+    fn check_len(&self, dtype: Dtype) -> Result<()> {
+        let (Contents { path, data, .. }, len) = (&self.contents, self.metadata()?.len());
+        let bytes = dtype.bytes_of(&self.header.shape);
+        let needed = bytes.map_or(u64::MAX, |bytes| bytes.saturating_add(*data));
+        let why = || format!("{} is truncated: it has {len} bytes of {needed}", path.display());
+        (len >= needed).then_some(()).ok_or_else(|| Error::new(ErrorKind::Encoding, why()))
     }
 
     pub fn is_column_major(&self) -> bool {
@@ -91,7 +109,7 @@ impl Stored {
 
     /// Checks that it holds all of such an array, and tells whether in the other byte order.
     pub fn check(&self, dtype: Dtype, shape: &[usize]) -> Result<bool> {
-        let Self { contents: Contents { file, path, data }, header } = self;
+        let Self { contents: Contents { path, .. }, header } = self;
         let refuse = |kind, why: String| Err(Error::new(kind, format!("{} {why}", path.display())));
         let (stored, wanted) = (&header.type_descriptor, dtype.name());
         let order = stored.as_string().and_then(|name| name.strip_suffix(&wanted));
@@ -102,12 +120,7 @@ impl Stored {
             let why = format!("has the shape {:?}, not {shape:?}", header.shape);
             return refuse(ErrorKind::Mismatch, why);
         }
-        let len = file.metadata().map_err(failure("read", path))?.len();
-        let needed = dtype.bytes_of(shape).map_or(u64::MAX, |bytes| bytes.saturating_add(*data));
-        if len < needed {
-            let why = format!("is truncated: it has {len} bytes of {needed}");
-            return refuse(ErrorKind::Encoding, why);
-        }
+        self.check_len(dtype)?;
         Ok(matches!(order, "<" | ">") && !order.starts_with(NATIVE_ORDER))
     }
 }
@@ -115,17 +128,18 @@ impl Stored {
 /// The header and its length, or what is wrong with the file that starts so.
 fn parse(start: &[u8]) -> Result<(Header, u64), String> {
     // The parser allocates what the file announces, and backtracks at every level of nesting.
-    let announced = match start {
-        [0x93, _, _, _, _, _, 1, _, a, b, ..] => u32::from_le_bytes([*a, *b, 0, 0]),
-        [0x93, _, _, _, _, _, 2..=3, _, a, b, c, d, ..] => u32::from_le_bytes([*a, *b, *c, *d]),
-        _ => 0,
-    } as usize;
+    let (prefix, announced) = match start {
+        [0x93, _, _, _, _, _, 1, _, a, b, ..] => (PREFIX - 2, [*a, *b, 0, 0]),
+        [0x93, _, _, _, _, _, 2..=3, _, a, b, c, d, ..] => (PREFIX, [*a, *b, *c, *d]),
+        _ => (0, [0; 4]),
+    };
+    let announced = u32::from_le_bytes(announced) as usize;
     if announced > LONGEST_HEADER {
         return Err(format!(
             "has a header of {announced} bytes, past the limit of {LONGEST_HEADER}"
         ));
     }
-    let text = start.iter().skip(PREFIX).take(announced).take_while(|&&byte| byte != b'\n');
+    let text = start.iter().skip(prefix).take(announced);
     if text.filter(|byte| b"([{".contains(byte)).count() > 2 {
         return Err("holds records, not plain numbers".into());
     }
@@ -211,11 +225,16 @@ impl Contents {
 pub(super) struct Draft {
     path: PathBuf,
     target: PathBuf,
+    /// Its lock tells other writers that the draft is not stale.
+    file: File,
 }
 
-/// A symbolic link is to stay one.
+/// A symbolic link is to stay one, even if it leads to no file yet.
 fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
+    // Linux's limit. In a cycle, the result is a link still.
+    const MOST_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.into()), follow).take(MOST_LINKS + 1).last().unwrap_or_default()
 }
 
 /// The token keeps a rank from writing to what an earlier job left, on a disk of its own.
@@ -233,6 +252,9 @@ fn folder_of(path: &Path) -> &Path {
 impl Draft {
     pub fn create(path: &Path, token: u64, dtype: Dtype, shape: &[usize]) -> Result<Self> {
         let target = resolved(path);
+        if fs::symlink_metadata(&target).is_ok_and(|old| !old.is_file()) {
+            return Err(Error::invalid(format!("{} is not a regular file", path.display())));
+        }
         Self::remove_stale(&target);
         let order = if dtype.size == 1 { '|' } else { NATIVE_ORDER };
         let type_descriptor = format!("'{order}{}'", dtype.name()).parse().expect("it is a string");
@@ -244,7 +266,10 @@ impl Draft {
         };
         let draft = draft_path(&target, token);
         let file = File::create_new(&draft).map_err(failure("create a file beside", path))?;
-        let draft = Self { path: draft, target };
+        // Where the file system has no locks, no draft is taken for stale either.
+        _ = file.try_lock();
+        let draft = Self { path: draft, target, file };
+        let file = &draft.file;
         let permissions = fs::metadata(&draft.target).map(|old| old.permissions());
         file.write_all_at(&header, 0)
             .and_then(|()| file.set_len(header.len() as u64 + len))
@@ -260,7 +285,12 @@ impl Draft {
             let name = PathBuf::from(entry.file_name());
             let token = name.file_stem().and_then(|stem| Path::new(stem).extension()?.to_str());
             let draft = token.and_then(|it| u64::from_str_radix(it, 16).ok());
-            if draft.is_some_and(|it| draft_path(target, it).file_name() == Some(name.as_ref())) {
+            if draft.is_some_and(|it| draft_path(target, it).file_name() == Some(name.as_ref()))
+                && File::options()
+                    .write(true)
+                    .open(entry.path())
+                    .is_ok_and(|it| it.try_lock().is_ok())
+            {
                 _ = fs::remove_file(entry.path());
             }
         }
