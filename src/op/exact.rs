@@ -3,6 +3,8 @@
 //! A sum and its rounding errors are kept in two `f64`, in vector registers (Ogita, Rump and Oishi,
 //! 2005). Where those two turn out not to hold it exactly, the place is done again in an [`Accumulator`].
 
+use std::ops::Range;
+
 use super::reducer::Fold;
 use super::{Accumulator, Combine, Float, OperatorCode, accumulate_as};
 use crate::region::Region;
@@ -47,56 +49,72 @@ fn two_sum(a: f64, b: f64) -> (f64, f64) {
 /// `fold` is as [`Fold`] describes.
 #[inline(always)]
 pub(super) unsafe fn fold<T: Float>(fold: &Fold<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let done = fold_blocks::<T, 16>(fold, 0);
-        fold_blocks::<T, 1>(fold, done);
+    const BLOCK: usize = 16;
+    let count = fold.sources[0].len() / size_of::<T>();
+    let mut at = 0;
+    while at < count {
+        // SAFETY: the caller's promise, and the places are below `count`.
+        unsafe {
+            if at + BLOCK > count || !try_block::<T, BLOCK>(fold, at) {
+                fold_singly::<T>(fold, at..count.min(at + BLOCK));
+            }
+        }
+        at += BLOCK;
     }
 }
 
+/// Kept apart, so that the blocks stay in registers.
+#[inline(never)]
+unsafe fn fold_singly<T: Float>(fold: &Fold<'_>, places: Range<usize>) {
+    for at in places {
+        // SAFETY: every region holds the place (invariant R), and no access assumes alignment.
+        unsafe {
+            if !try_block::<T, 1>(fold, at) {
+                let place = |region: &Region| region.as_ptr().cast::<T>().add(at);
+                let terms = fold.sources.iter().map(|source| place(source).read_unaligned());
+                let sum: T = Accumulator::of(terms).round();
+                fold.targets.iter().for_each(|target| place(target).write_unaligned(sum));
+            }
+        }
+    }
+}
+
+/// Sums the `N` places from `at` on, which the regions hold. It writes nothing unless all are exact.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)] // As in the general kernel.
-unsafe fn fold_blocks<T: Float, const N: usize>(fold: &Fold<'_>, mut at: usize) -> usize {
-    let count = fold.sources[0].len() / size_of::<T>();
-    while at + N <= count {
-        // SAFETY: as in the general kernel.
-        let block =
-            |region: &Region| unsafe { region.as_ptr().cast::<T>().add(at).cast::<[T; N]>() };
-        // SAFETY: likewise.
-        let load = |source: &Region| unsafe { block(source).read_unaligned() };
+unsafe fn try_block<T: Float, const N: usize>(fold: &Fold<'_>, at: usize) -> bool {
+    // SAFETY: as in the general kernel.
+    let block = |region: &Region| unsafe { region.as_ptr().cast::<T>().add(at).cast::<[T; N]>() };
+    // SAFETY: likewise.
+    let load = |source: &Region| unsafe { block(source).read_unaligned() };
 
-        let mut results = load(&fold.sources[0]);
-        let (mut sum, mut error, mut lost) = ([0.0f64; N], [0.0f64; N], [0u64; N]);
-        for i in 0..N {
-            sum[i] = results[i].into();
-        }
-        for source in &fold.sources[1..] {
-            let terms = load(source);
-            for i in 0..N {
-                let (rounded, missing) = two_sum(sum[i], terms[i].into());
-                // To round `sum + error` to an `f32` would round twice.
-                let (kept, missing) =
-                    if size_of::<T>() == 8 { two_sum(error[i], missing) } else { (0.0, missing) };
-                (sum[i], error[i], lost[i]) = (rounded, kept, lost[i] | missing.to_bits());
-            }
-        }
-        let mut any_lost = 0;
-        for i in 0..N {
-            // To subtract +0 leaves a sum of −0 as it is, where to add it would not.
-            results[i] = T::from_f64(sum[i] - (0.0 - error[i]));
-            lost[i] = lost[i] << 1 | u64::from(sum[i].is_nan());
-            any_lost |= lost[i];
-        }
-        if any_lost != 0 {
-            for i in (0..N).filter(|&i| lost[i] != 0) {
-                results[i] = Accumulator::of(fold.sources.iter().map(|it| load(it)[i])).round();
-            }
-        }
-        for target in fold.targets {
-            // SAFETY: as in the general kernel.
-            unsafe { block(target).write_unaligned(results) };
-        }
-        at += N;
+    let mut results = load(&fold.sources[0]);
+    let (mut sum, mut error, mut lost) = ([0.0f64; N], [0.0f64; N], [0u64; N]);
+    for i in 0..N {
+        sum[i] = results[i].into();
     }
-    at
+    for source in &fold.sources[1..] {
+        let terms = load(source);
+        for i in 0..N {
+            let (rounded, missing) = two_sum(sum[i], terms[i].into());
+            // To round `sum + error` to an `f32` would round twice.
+            let (kept, missing) =
+                if size_of::<T>() == 8 { two_sum(error[i], missing) } else { (0.0, missing) };
+            (sum[i], error[i], lost[i]) = (rounded, kept, lost[i] | missing.to_bits());
+        }
+    }
+    let mut any_lost = 0;
+    for i in 0..N {
+        // To subtract +0 leaves a sum of −0 as it is, where to add it would not.
+        results[i] = T::from_f64(sum[i] - (0.0 - error[i]));
+        any_lost |= lost[i] << 1 | u64::from(sum[i].is_nan());
+    }
+    if any_lost != 0 {
+        return false;
+    }
+    for target in fold.targets {
+        // SAFETY: as in the general kernel.
+        unsafe { block(target).write_unaligned(results) };
+    }
+    true
 }

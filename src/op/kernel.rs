@@ -68,6 +68,10 @@ unsafe fn fold_in_blocks<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_
             let is_single = size_of::<T>() == size_of::<f32>();
             return if is_single { exact::fold::<f32>(fold) } else { exact::fold::<f64>(fold) };
         }
+        #[cfg(target_arch = "x86_64")]
+        {
+            done += super::half_vectors::fold(operator, fold);
+        }
         // 32 `f64` fill half of the vector registers. Larger elements would spill.
         if const { size_of::<T>() <= 8 } {
             done = fold_blocks::<T, O, 32>(operator, fold, done);

@@ -21,6 +21,8 @@
 mod accumulator;
 mod built_in;
 mod exact;
+#[cfg(target_arch = "x86_64")]
+mod half_vectors;
 pub(crate) mod halves;
 mod kernel;
 mod located;
