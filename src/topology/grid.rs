@@ -74,7 +74,7 @@ impl Grid {
     /// The rank that is `steps` away from `rank`, along each dimension.
     #[cfg(feature = "ndarray")]
     pub fn neighbor(&self, rank: usize, steps: &[isize]) -> Option<usize> {
-        let mut steps = steps.iter().enumerate();
+        let mut steps = steps.iter().enumerate().filter(|(_, by)| **by != 0);
         steps.try_fold(rank, |rank, (dimension, &by)| self.step(rank, dimension, by as i128))
     }
 

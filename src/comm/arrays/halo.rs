@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use ndarray::{ArrayRef, AxisDescription, Dimension, Slice};
+use smallvec::{SmallVec, smallvec};
 
 use super::packing::{pack, unpack};
 use crate::buffer::{Buffer, region_of, region_of_mut};
@@ -33,7 +34,7 @@ pub struct Halo<T> {
 }
 
 /// A range along each axis of an array.
-struct Patch(Vec<Range<usize>>);
+struct Patch(SmallVec<[Range<usize>; 4]>);
 
 impl Patch {
     fn len(&self) -> usize {
@@ -46,7 +47,7 @@ impl Patch {
 }
 
 /// A step of −1, 0 or 1 along each dimension of the grid.
-type Step = Vec<isize>;
+type Step = SmallVec<[isize; 4]>;
 
 impl Stencil {
     fn width(self) -> usize {
@@ -56,7 +57,8 @@ impl Stencil {
 
     /// The steps to all the neighbours, in an order that every rank shares.
     fn steps(self, dimensions: usize) -> Vec<Step> {
-        let mut steps = vec![vec![0; dimensions]];
+        let mut steps: Vec<Step> = Vec::with_capacity(1 + 2 * dimensions);
+        steps.push(smallvec![0; dimensions]);
         for dimension in 0..if self.width() > 0 { dimensions } else { 0 } {
             let bases = if let Self::Box(_) = self { steps.len() } else { 1 };
             for (base, sign) in (0..bases).flat_map(|base| [(base, -1), (base, 1)]) {
@@ -65,7 +67,8 @@ impl Stencil {
                 steps.push(step);
             }
         }
-        steps.split_off(1)
+        steps.remove(0);
+        steps
     }
 
     /// The cells on the side of `step`, `depth` cells in: 0 for the halo, and the width for the rim.
