@@ -35,25 +35,41 @@ fn neighbours(vertex: u32, scale: u32) -> impl Iterator<Item = u32> {
     })
 }
 
+/// Marks the `vertices` that are new, lists their neighbours by owner, and counts them.
+///
+/// The hot loop has a function of its own, since an `async fn` keeps its variables in memory.
+#[inline(never)]
+fn visit(vertices: &[u32], scale: u32, is_reached: &mut [bool], outgoing: &mut [Vec<u32>]) -> u64 {
+    let (size, mut found) = (outgoing.len() as u32, 0);
+    for &vertex in vertices {
+        let is_reached = &mut is_reached[(vertex / size) as usize];
+        if !*is_reached {
+            (*is_reached, found) = (true, found + 1);
+            for next in neighbours(vertex, scale) {
+                outgoing[(next % size) as usize].push(next);
+            }
+        }
+    }
+    found
+}
+
 /// The sum of the distances from `root`. Rank `r` owns the vertices that leave `r` modulo the size.
-async fn search(comm: &Communicator, scale: u32, root: u32) -> unisono::Result<u64> {
-    let size = comm.size() as u32;
+/// `outgoing` has an empty list for each rank, and lends its memory to one search after another.
+async fn search(
+    comm: &Communicator,
+    scale: u32,
+    root: u32,
+    outgoing: &mut [Vec<u32>],
+) -> unisono::Result<u64> {
     let mut is_reached = vec![false; (1 << scale) / comm.size() + 1];
-    let mut outgoing = vec![Vec::new(); comm.size()];
-    outgoing[(root % size) as usize].extend((comm.rank() == 0).then_some(root));
+    outgoing[root as usize % comm.size()].extend((comm.rank() == 0).then_some(root));
     let mut distances = 0;
     for level in 0.. {
         let arrivals = comm.exchange(outgoing.iter().enumerate().filter(|(_, it)| !it.is_empty()));
         outgoing.iter_mut().for_each(Vec::clear);
-        let mut found = 0u64;
+        let mut found = 0;
         for (_, vertices) in arrivals.await? {
-            for &vertex in vertices.iter() {
-                if !std::mem::replace(&mut is_reached[(vertex / size) as usize], true) {
-                    found += 1;
-                    neighbours(vertex, scale)
-                        .for_each(|it| outgoing[(it % size) as usize].push(it));
-                }
-            }
+            found += visit(&vertices, scale, &mut is_reached, outgoing);
         }
         match comm.iallreduce(found, Sum).await? {
             0 => break,
@@ -81,10 +97,11 @@ async fn main() -> Result<(), BoxError> {
     let Flags { scale, searches, plain } = Flags::parse();
     let world = unisono::Builder::new().default_ranks(4).init().await?;
     let roots = (0..searches).map(|root| root % (1 << scale));
+    let mut outgoing = vec![Vec::new(); world.size()];
     world.barrier().await?;
     let (start, mut sums) = (Instant::now(), Vec::new());
     for root in roots.clone() {
-        sums.push(search(&world, scale, root).await?);
+        sums.push(search(&world, scale, root, &mut outgoing).await?);
         if world.rank() == 0 && !plain {
             println!("  the distances from vertex {root} add up to {}", sums[sums.len() - 1]);
         }

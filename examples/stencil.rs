@@ -24,7 +24,7 @@ struct Flags {
     /// The checkpoint, in a folder that all ranks share
     #[arg(long, default_value = "stencil.npy")]
     checkpoint: PathBuf,
-    /// Only runs the steps, with no checkpoint and no restart
+    /// Only runs the steps, with no progress lines, checkpoint or restart
     #[arg(long)]
     plain: bool,
 }
@@ -66,14 +66,14 @@ impl Block {
         Ok(Self { grid, shape, next: cells.clone(), cells, interior, rim })
     }
 
-    async fn advance(&mut self, steps: Range<usize>) -> Result<()> {
+    async fn advance(&mut self, steps: Range<usize>, quietly: bool) -> Result<()> {
         for step in steps {
             let halo = self.grid.halo_exchange(&self.cells, Stencil::Star(1));
             update(&self.cells, &mut self.next, &self.interior);
             halo.await?.write_to(&mut self.cells);
             self.rim.iter().for_each(|face| update(&self.cells, &mut self.next, face));
             std::mem::swap(&mut self.cells, &mut self.next);
-            if self.grid.rank() == 0 && step % 100 == 99 {
+            if !quietly && self.grid.rank() == 0 && step % 100 == 99 {
                 println!("  step {} on {:?} ranks", step + 1, self.grid.dims());
             }
         }
@@ -115,12 +115,12 @@ async fn main() -> Result<(), BoxError> {
     let mut block = Block::new(&world, side).await?;
     world.barrier().await?;
     let start = Instant::now();
-    block.advance(0..steps / 2).await?;
+    block.advance(0..steps / 2, plain).await?;
     if !plain {
         let own = block.cells.slice(s![1..-1, 1..-1, 1..-1]);
         block.grid.write_array(&checkpoint, &block.shape, own).await?;
     }
-    block.advance(steps / 2..steps).await?;
+    block.advance(steps / 2..steps, plain).await?;
     let checksum = block.checksum().await?;
     if world.rank() == 0 {
         println!("checksum {checksum:016x} in {:.4} s", start.elapsed().as_secs_f64());
@@ -131,7 +131,7 @@ async fn main() -> Result<(), BoxError> {
         let mut block = Block::new(&fewer, side).await?;
         let own = block.cells.slice_mut(s![1..-1, 1..-1, 1..-1]);
         block.grid.read_array(&checkpoint, &block.shape, own).await?;
-        block.advance(steps / 2..steps).await?;
+        block.advance(steps / 2..steps, plain).await?;
         if block.checksum().await? != checksum {
             return Err("the restarted run ends with other bits".into());
         } else if world.rank() == 0 {
