@@ -12,6 +12,8 @@ use unisono::op::{Max, Min, Sum};
 use unisono::{BoxError, Buffer, Communicator};
 
 const WARM_UP: usize = 5;
+/// In microseconds. A shorter sum is mostly the cost of its call, which nothing can hide.
+const BRIEF: f64 = 2.0;
 
 /// Times a sum over all ranks and a piece of work, apart and together. With no flags it times
 /// a small case, and then a large one in which one rank is busy.
@@ -31,9 +33,9 @@ struct Flags {
     busy: Option<usize>,
 }
 
-/// The work outlasts the sum, and leaves a core of two free for it.
+/// The work just outlasts the sum, and leaves a core of two free for it.
 const LARGE_CASE: [&str; 5] =
-    ["overlap", "--size=1048576", "--work=4000000", "--trials=15", "--busy=1"];
+    ["overlap", "--size=1048576", "--work=500000", "--trials=100", "--busy=1"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -144,17 +146,30 @@ fn report(
     let communication = time(Way::WorkThenSum) - time(Way::Work);
     // A difference of two medians means little unless it stands well clear of their errors.
     let error = jitter / (trials.get() as f64).sqrt();
-    if communication.min(time(Way::NonBlocking)) < (20.0 * resolution).max(5.0 * error) {
-        return println!("communication hidden: none to speak of, since this sum is so brief\n");
+    if time(Way::NonBlocking) < BRIEF {
+        return println!(
+            "communication hidden: none, since a sum this brief is all in its calls\n"
+        );
+    } else if communication.min(time(Way::NonBlocking)) < (20.0 * resolution).max(5.0 * error) {
+        return println!("communication hidden: too little to measure, beside the noise\n");
     }
     let saved = (time(Way::WorkThenSum) - time(Way::Overlapped)).clamp(0.0, communication);
     let share = 100.0 * saved / communication;
     println!(
         "communication hidden: {share:.0}%, or {saved:.0} of the {communication:.0} µs that the sum adds"
     );
-    let cause = match some_idle {
-        true => "While the busy ranks compute, those that wait do their share of the adding.",
-        false => "All the ranks compute, so the adding can hide only on a spare core.",
+    let (apart, together) = (time(Way::WorkThenSum), time(Way::Overlapped));
+    println!(
+        "Work and sum take {together:.0} µs overlapped, and {apart:.0} µs one after the other."
+    );
+    let cause = match (some_idle, share >= 50.0) {
+        (true, true) => {
+            "The adding is hidden: while the busy ranks compute, those that wait do their share."
+        }
+        (true, false) => {
+            "The adding can hide only on a core that is free. Try no more ranks than cores."
+        }
+        (false, _) => "All the ranks compute, so the adding can hide only on a spare core.",
     };
     println!("{cause}\n");
 }
