@@ -35,7 +35,7 @@ struct Flags {
 
 /// The work just outlasts the sum, and leaves a core of two free for it.
 const LARGE_CASE: [&str; 5] =
-    ["overlap", "--size=1048576", "--work=500000", "--trials=100", "--busy=1"];
+    ["overlap", "--size=1048576", "--work=500000", "--trials=25", "--busy=1"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
