@@ -3,6 +3,8 @@
 //!
 //!     cargo run --release --example stencil -- --side 128 --checkpoint cube.npy
 
+#![allow(clippy::reversed_empty_ranges)] // In `s![]`, a negative index counts from the end.
+
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Instant;
