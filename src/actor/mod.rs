@@ -16,6 +16,7 @@ mod peers;
 mod sequence;
 mod service;
 mod session;
+mod slot;
 mod slots;
 mod state;
 mod ticket;

@@ -10,12 +10,11 @@
 //! Peers use a workspace only between a call's first step and its last, so once the call has ended
 //! well it is its owner's alone.
 
-use std::cell::{Cell, OnceCell, RefCell, UnsafeCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::Peers;
+use super::slot::{Half, INLINE, Slot};
 use crate::buffer::Storage;
 use crate::buffer::pool::{Block, Claimant, Contents};
 use crate::error::{Error, ErrorKind, Result};
@@ -27,41 +26,11 @@ use crate::wire::{Body, Signature};
 
 /// What is left of the stamp's cache line.
 const BESIDE_STAMP: usize = 32;
-/// What is left of a half's 384 bytes.
-const INLINE: usize = 352;
 
 /// The place and length of an input, and then of an output. They go beside the stamp.
 pub(crate) type LoanWords = [[u64; 2]; 2];
 /// Marks the input's length in the loan of a plain call's copy.
 pub(crate) const IS_COPY: u64 = 1 << 63;
-
-/// Marks the payload of a rank that polls this step no longer, and needs a frame when it is over.
-const PARKED: u64 = 1 << 63;
-
-#[repr(C, align(128))]
-struct Slot {
-    /// These come first, or a peer that reads a half would prefetch them away from their owner.
-    tallies: [Tally; 2],
-    halves: [Half; 2],
-}
-
-#[repr(C, align(128))]
-struct Half {
-    /// The low 32 bits of the collective's sequence number, and then of the step's.
-    stamp: AtomicU64,
-    signature: [AtomicU64; 2],
-    /// Where in the owner's segment the payload is.
-    payload: AtomicU64,
-    inline: UnsafeCell<[u8; INLINE]>,
-}
-
-#[repr(C, align(128))]
-struct Tally {
-    claimed: AtomicUsize,
-    reported: AtomicUsize,
-    /// The last step of this parity whose halves the owner has finished reading.
-    read: AtomicU32,
-}
 
 /// What a peer published that we did not.
 pub(crate) struct Disagreement {
@@ -155,13 +124,18 @@ impl Slots {
         self.step.get() as usize % 2
     }
 
+    #[inline]
+    fn next_step(&self) -> u32 {
+        self.step.get().wrapping_add(1)
+    }
+
     /// Our payload for the next step. The slots must be open.
     #[inline]
     pub fn payload(&self, peers: &Peers, bytes: usize) -> Result<Region> {
         let (parity, pool) = (1 - self.parity(), peers.endpoint.pool);
         // Peers spin on the stamp's line, so a payload that takes long to write keeps off it.
         let start = if bytes <= BESIDE_STAMP && !self.is_lending.get() { 0 } else { BESIDE_STAMP };
-        let inline = self.slot(peers.members.local_rank).halves[parity].inline();
+        let inline = inline(self.slot(peers.members.local_rank).half(self.next_step()));
         let payload = match inline.get(start..start + bytes) {
             Some(inline) => inline,
             None => self.staging.borrow_mut().payload(
@@ -195,40 +169,30 @@ impl Slots {
 
     /// Puts a loan in the next step, and clears our tile counts for it. The slots must be open.
     pub fn lend(&self, peers: &Peers, words: LoanWords) {
-        let (own, parity) = (self.slot(peers.members.local_rank), 1 - self.parity());
-        own.halves[parity].inline().slice(0..BESIDE_STAMP).write(bytemuck::bytes_of(&words));
+        inline(self.slot(peers.members.local_rank).half(self.next_step()))
+            .slice(0..BESIDE_STAMP)
+            .write(bytemuck::bytes_of(&words));
         self.is_lending.set(true);
         self.clear_tally(peers);
     }
 
     pub fn clear_tally(&self, peers: &Peers) {
-        let tally = &self.slot(peers.members.local_rank).tallies[1 - self.parity()];
-        tally.claimed.store(0, Relaxed);
-        tally.reported.store(0, Relaxed);
+        self.slot(peers.members.local_rank).clear_tally(self.next_step());
     }
 
     /// What `local` lent in the last step.
     pub fn loan(&self, local: usize) -> LoanWords {
-        let inline = self.slot(local).halves[self.parity()].inline();
+        let inline = inline(self.slot(local).half(self.step.get()));
         inline.slice(0..BESIDE_STAMP).read(bytemuck::pod_read_unaligned)
     }
 
     #[inline]
-    fn stamp(&self, sequence: u64) -> u64 {
-        sequence << 32 | u64::from(self.step.get())
-    }
-
-    #[inline]
-    pub fn publish(&self, peers: &Peers, sequence: u64, Signature([first, second]): Signature) {
-        self.step.set(self.step.get().wrapping_add(1));
+    pub fn publish(&self, peers: &Peers, sequence: u64, signature: Signature) {
+        self.step.set(self.next_step());
         self.seen.set(0);
         self.is_lending.set(false);
-        let half = &self.slot(peers.members.local_rank).halves[self.parity()];
-        half.payload.store(self.next_payload.get(), Relaxed);
-        half.signature[0].store(first, Relaxed);
-        half.signature[1].store(second, Relaxed);
-        // Release: pairs with the load in `arrived`.
-        half.stamp.store(self.stamp(sequence), Release);
+        let own = self.slot(peers.members.local_rank);
+        own.publish(self.step.get(), sequence as u32, signature.0, self.next_payload.get());
         self.wake_if_last(peers, Published::now());
         self.staging.borrow_mut().prepare(1 - self.parity());
     }
@@ -245,7 +209,7 @@ impl Slots {
         for local in others() {
             let member = members.local[local];
             peers.endpoint.shm.neighbours()[member.position].notify(published);
-            if self.arrived(local).is_some_and(|(half, _)| half.payload.load(Relaxed) >= PARKED) {
+            if self.arrived(local).is_some_and(|(half, _)| half.is_parked()) {
                 peers.send(member.rank, Body::Slot(self.own.get().map_or(0, Block::offset)), &[]);
             }
         }
@@ -254,8 +218,7 @@ impl Slots {
     /// Asks for a frame when the step that we wait in is over. The caller must then look once more.
     pub fn park(&self, peers: &Peers) {
         if self.absent(peers).next().is_some() {
-            let own = &self.slot(peers.members.local_rank).halves[self.parity()];
-            own.payload.fetch_or(PARKED, Relaxed);
+            self.slot(peers.members.local_rank).park(self.step.get());
             Published::now();
             self.is_parked.set(true);
         }
@@ -267,10 +230,8 @@ impl Slots {
 
     /// The half of the last step, if `local` has published it.
     #[inline]
-    fn arrived(&self, local: usize) -> Option<(&Half, u64)> {
-        let half = &self.find(local)?.halves[self.parity()];
-        let stamp = half.stamp.load(Acquire);
-        (stamp as u32 == self.step.get()).then_some((half, stamp))
+    fn arrived(&self, local: usize) -> Option<(&Half, u32)> {
+        self.find(local)?.arrived(self.step.get())
     }
 
     /// Whether everyone has published the last step.
@@ -284,14 +245,13 @@ impl Slots {
         let members = &*peers.members;
         for local in self.seen.get()..members.local.len() {
             if local != members.local_rank {
-                let Some((half, stamp)) = self.arrived(local) else { return Ok(false) };
+                let Some((half, theirs)) = self.arrived(local) else { return Ok(false) };
                 prefetch::for_reading(
-                    half.inline().as_ptr().wrapping_add(BESIDE_STAMP),
+                    inline(half).as_ptr().wrapping_add(BESIDE_STAMP),
                     self.expected.get(),
                 );
-                let signature =
-                    Signature([half.signature[0].load(Relaxed), half.signature[1].load(Relaxed)]);
-                if signature != ours || stamp != self.stamp(sequence) {
+                let signature = Signature(half.signature());
+                if signature != ours || theirs != sequence as u32 {
                     return Err(Disagreement { rank: members.local[local].rank, signature });
                 }
                 peers.moved.set(true);
@@ -313,11 +273,12 @@ impl Slots {
     /// Whether our last step waits only for ranks on other cores than `core`, while some rank on that
     /// one waits for them too.
     #[inline]
-    pub fn is_held_up_elsewhere(&self, peers: &Peers, core: u32) -> bool {
+    pub fn is_held_up_elsewhere(&self, peers: &Peers, core: Option<u32>) -> bool {
         let (members, neighbours) = (&*peers.members, peers.endpoint.shm.neighbours());
         let shares_core = |&local: &usize| {
             local != members.local_rank
-                && neighbours[members.local[local].position].core() == Some(core)
+                && core.is_some()
+                && neighbours[members.local[local].position].core() == core
         };
         let mut mates = (0..members.local.len()).filter(shares_core).peekable();
         self.absent(peers).next().is_some()
@@ -328,33 +289,26 @@ impl Slots {
     /// The payload that `local` published in the last step.
     #[inline]
     pub fn published(&self, peers: &Peers, local: usize, bytes: usize) -> Result<Region> {
-        let half = &self.slot(local).halves[self.parity()];
+        let half = self.slot(local).half(self.step.get());
         let member = peers.members.local[local];
         let neighbour = &peers.endpoint.shm.neighbours()[member.position];
-        neighbour
-            .memory(half.payload.load(Relaxed) & !PARKED, bytes)
-            .ok_or_else(|| out_of_bounds(member.rank))
+        neighbour.memory(half.payload(), bytes).ok_or_else(|| out_of_bounds(member.rank))
     }
 
     #[inline]
     pub fn claim(&self, owner: usize, tiles: usize) -> Option<usize> {
-        let claimed = &self.slot(owner).tallies[self.parity()].claimed;
-        // Looking first keeps the line shared among the ranks that come too late.
-        (claimed.load(Relaxed) < tiles)
-            .then(|| claimed.fetch_add(1, Relaxed))
-            .filter(|&tile| tile < tiles)
+        self.slot(owner).claim(self.step.get(), tiles)
     }
 
     /// Returns how many of `owner`'s tiles are now reported.
     #[inline]
     pub fn report(&self, owner: usize) -> usize {
-        // Release: pairs with the load in `reported`, which then sees the tiles' results.
-        self.slot(owner).tallies[self.parity()].reported.fetch_add(1, AcqRel).wrapping_add(1)
+        self.slot(owner).report(self.step.get())
     }
 
     #[inline]
     pub fn reported(&self, owner: usize) -> usize {
-        self.slot(owner).tallies[self.parity()].reported.load(Acquire)
+        self.slot(owner).reported(self.step.get())
     }
 
     pub fn keep(&self, lent: Arc<Storage>) {
@@ -365,15 +319,14 @@ impl Slots {
     #[inline]
     pub fn done_reading(&self, peers: &Peers) {
         if let Some(own) = self.find(peers.members.local_rank) {
-            own.tallies[self.parity()].read.store(self.step.get(), Release);
+            own.done_reading(self.step.get());
         }
         self.kept.borrow_mut().take_if(|(step, _)| *step != self.step.get());
     }
 
     /// Whether `local` has ended the call that our last step belongs to.
     pub fn has_read(&self, local: usize) -> bool {
-        let read = |slot: &Slot| slot.tallies[self.parity()].read.load(Acquire);
-        self.find(local).map(read) == Some(self.step.get())
+        self.find(local).is_some_and(|slot| slot.has_read(self.step.get()))
     }
 
     /// Between collectives: returns what we hold to the pool if nobody reads it. True if none is left.
@@ -390,12 +343,10 @@ impl Slots {
     }
 }
 
-impl Half {
-    #[inline]
-    fn inline(&self) -> Region {
-        // SAFETY: by S one side at a time uses these bytes, and they outlive the collective.
-        unsafe { Region::new(self.inline.get() as *const [u8]) }
-    }
+#[inline]
+fn inline(half: &Half) -> Region {
+    // SAFETY: by S one side at a time uses these bytes, and they outlive the collective.
+    unsafe { Region::new(half.inline()) }
 }
 
 #[cold]

@@ -140,7 +140,10 @@ mod tests {
     #[test]
     fn the_user_names_an_address_or_an_interface() {
         let choose = |text| chosen(&Variables::of(&[("UNISONO_ADDRESS", text)]));
-        assert_eq!(choose("lo").unwrap(), Some(LOOPBACK));
+        assert_eq!(
+            choose(if cfg!(target_os = "macos") { "lo0" } else { "lo" }).unwrap(),
+            Some(LOOPBACK)
+        );
         assert_eq!(choose("[fd00::1]").unwrap(), "fd00::1".parse().ok());
         for bad in ["0.0.0.0", "no-such-interface", "10.0.0.1:7000"] {
             assert!(choose(bad).unwrap_err().to_string().contains("UNISONO_ADDRESS"));

@@ -5,9 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use async_trait::async_trait;
 
 use super::Bootstrap;
-use super::socket::{MAX_DESCRIPTORS, peer_of};
+use super::socket::MAX_DESCRIPTORS;
 use super::star::{Deadline, Hub, Spoke, Star, failure};
 use crate::error::{Error, Result};
+use crate::sys::socket::peer_of;
 use crate::transport::shm::Card;
 
 pub(super) const DESCRIPTORS_PER_CARD: usize = 2;
@@ -87,7 +88,7 @@ fn assemble(inboxes: &[u64], descriptors: Vec<OwnedFd>) -> Result<Vec<Card>> {
         // A socket pair remembers its maker, and the kernel numbers that process for whoever
         // asks. A number passed on by the hub would be wrong in another pid namespace.
         let maker = peer_of(doorbell.as_fd()).map_err(|e| Error::io("identify a rank", e))?;
-        Ok(Card { segment, doorbell, inbox, pid: maker.pid as u32 })
+        Ok(Card { segment, doorbell, inbox, pid: maker.process })
     };
     inboxes.iter().map(card).collect()
 }

@@ -5,7 +5,6 @@
 //! A newcomer to a running job waits in a [`lobby`], until it is given a place in a [`plan`].
 
 mod address;
-mod ancestors;
 mod arrival;
 mod cards;
 mod channel;

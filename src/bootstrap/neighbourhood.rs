@@ -3,7 +3,7 @@
 use super::cards::{DESCRIPTORS_PER_CARD, Neighbours};
 use super::channel::{Credentials, JobId};
 use super::door::Door;
-use super::socket::{Sharing, make_room_for_descriptors};
+use super::socket::Sharing;
 use super::star::{Deadline, Hub, Seat, Spoke, Star, failure};
 use super::venue::Venue;
 use crate::config::Secret;
@@ -29,7 +29,9 @@ impl Neighbourhood {
         let credentials = Credentials { job: JobId::named(&secret.to_hex()), secret };
         let venue = Venue::on_this_host(credentials.job);
         let listens = ranks[0] == seat.rank;
-        make_room_for_descriptors((DESCRIPTORS_PER_CARD + usize::from(listens)) * ranks.len());
+        crate::sys::descriptors::make_room_for(
+            (DESCRIPTORS_PER_CARD + usize::from(listens)) * ranks.len(),
+        );
         let listener =
             listens.then(|| venue.listen(credentials.job, Sharing::Exclusive)).transpose();
         let listener =

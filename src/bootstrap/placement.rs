@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,26 +10,21 @@ use crate::config::{Config, Transport};
 use crate::error::{Error, Result};
 use crate::topology::HostId;
 
-/// Equal for processes that can hand each other memory over an abstract Unix socket.
+/// Equal for processes that can hand each other memory over a Unix socket.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Machine {
     /// Virtual machines restored from one snapshot differ in nothing else.
     name: String,
-    boot: String,
-    /// Each network namespace has its own abstract sockets.
-    network_namespace: u64,
+    identity: String,
     user: u32,
 }
 
 impl Machine {
     pub fn this() -> Result<Self> {
-        let unknown = |error| Error::io("identify this host from /proc", error);
+        let unknown = |error| Error::io("identify this host", error);
         Ok(Self {
             name: host_name(),
-            boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(unknown)?,
-            network_namespace: std::fs::metadata("/proc/thread-self/ns/net")
-                .map_err(unknown)?
-                .ino(),
+            identity: crate::sys::socket::host_identity().map_err(unknown)?,
             user: rustix::process::geteuid().as_raw(),
         })
     }

@@ -17,7 +17,7 @@ use super::channel::Credentials;
 use super::door::Door;
 use super::neighbourhood::Neighbourhood;
 use super::placement::{self, Machine};
-use super::socket::{Sharing, make_room_for_descriptors};
+use super::socket::Sharing;
 use super::star::{Deadline, Hub, Seat, Spoke, Star, failure};
 use super::table::{self, Table, check_addresses};
 use super::venue::Venue;
@@ -130,7 +130,7 @@ impl Convened<'_> {
 
         let listener = socket.as_ref().and_then(|sockets| sockets.tcp.as_ref());
         if listener.is_some() {
-            make_room_for_descriptors(DESCRIPTORS_PER_PEER * seat.size);
+            crate::sys::descriptors::make_room_for(DESCRIPTORS_PER_PEER * seat.size);
         }
         let credentials = Credentials { secret: secret.clone(), job: invitation.credentials.job };
         let table = table::spread(&mut job, source, at_hand, listener, &credentials).await?;
@@ -165,7 +165,7 @@ async fn assemble(invitation: &Invitation, config: &Config, deadline: Deadline) 
             .await
             .map(Star::Spoke);
     }
-    make_room_for_descriptors(seat.size);
+    crate::sys::descriptors::make_room_for(seat.size);
     let listener = venue.listen(credentials.job, *sharing).map_err(|error| {
         let (rank, place) = (seat.rank, venue.describe(credentials.job));
         failure(format!("rank {rank} cannot listen at {place} (UNISONO_COORDINATOR): {error}"))

@@ -1,20 +1,18 @@
 //! Whether this process is a rank of the job that its variables describe.
 //!
 //! A rank's subprocesses inherit its variables, and a running process cannot safely change its own.
-//! So a rank marks its seat as taken, with an abstract socket that is named after the seat and its
+//! So a rank marks its seat as taken, with a socket that is named after the seat and its
 //! process id. A process that finds such a mark on one of its ancestors is no rank.
 
-use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Mutex;
 
-use super::ancestors;
 use super::channel::JobId;
 use super::launcher::Launcher;
 use super::star::{Seat, failure};
 use crate::config::Variables;
 use crate::error::Result;
+use crate::sys::process;
+use crate::sys::socket::Mark;
 
 /// A job that a rank launches differs from the rank's own in at least one of these.
 const JOB_VARIABLES: [&str; 9] = [
@@ -29,7 +27,7 @@ const JOB_VARIABLES: [&str; 9] = [
     "SLURM_STEP_ID",
 ];
 
-static MARK: Mutex<Option<UnixDatagram>> = Mutex::new(None);
+static MARK: Mutex<Option<Mark>> = Mutex::new(None);
 
 pub(crate) struct Role(Option<Place>);
 
@@ -44,11 +42,8 @@ impl Role {
     pub fn of(variables: &Variables) -> Result<Self> {
         let Some(launcher) = Launcher::detect(variables) else { return Ok(Self(None)) };
         let seat = launcher.seat(variables)?;
-        let is_marked = |&pid: &u32| {
-            let call = |mark| UnixDatagram::unbound()?.connect_addr(&mark);
-            mark(variables, launcher, seat, pid).and_then(call).is_ok()
-        };
-        Ok(Self(Some(Place { launcher, seat, holder: ancestors::ids().find(is_marked) })))
+        let is_marked = |&pid: &u32| Mark::exists(&mark(variables, launcher, seat, pid));
+        Ok(Self(Some(Place { launcher, seat, holder: process::ancestors().find(is_marked) })))
     }
 
     pub fn has_launcher(&self) -> bool {
@@ -71,8 +66,8 @@ impl Role {
             None => {
                 // The job itself can do without the mark.
                 let mark = mark(variables, launcher, seat, std::process::id());
-                if let Ok(socket) = mark.and_then(|mark| UnixDatagram::bind_addr(&mark)) {
-                    *MARK.lock().unwrap() = Some(socket);
+                if let Ok(mark) = Mark::new(&mark) {
+                    *MARK.lock().unwrap() = Some(mark);
                 }
                 Ok(Some(launcher))
             }
@@ -86,8 +81,8 @@ impl Role {
     }
 }
 
-fn mark(variables: &Variables, launcher: Launcher, seat: Seat, pid: u32) -> io::Result<SocketAddr> {
+fn mark(variables: &Variables, launcher: Launcher, seat: Seat, pid: u32) -> String {
     let job = JOB_VARIABLES.map(|name| variables.text(name).ok().flatten());
     let digest = JobId::named(&format!("{launcher:?} {seat:?} {job:?}")).0;
-    SocketAddr::from_abstract_name(format!("unisono-{:032x}-{pid}", u128::from_le_bytes(digest)))
+    format!("unisono-{:032x}-{pid}", u128::from_le_bytes(digest))
 }

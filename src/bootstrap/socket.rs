@@ -3,26 +3,25 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
-    sockopt,
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, sockopt,
 };
-use rustix::process::{self, Resource, Rlimit};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::TcpStream;
 
-/// The most descriptors in one message. The kernel allows 253.
+use crate::sys::socket::{self as local, Binding};
+
+/// The most descriptors in one message. Linux allows 253, and macOS no fewer.
 pub(super) const MAX_DESCRIPTORS: usize = 252;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
-
-const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// Whether this user's other processes may listen at a port too. The kernel then deals out the calls.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,22 +30,24 @@ pub(super) enum Sharing {
     Shared,
 }
 
-pub(super) struct Listener(AsyncFd<OwnedFd>);
+pub(super) struct Listener {
+    _binding: Option<Binding>,
+    socket: AsyncFd<OwnedFd>,
+}
 
 impl Listener {
-    /// `name` is in the abstract namespace, so it goes when the socket does.
     pub fn unix(name: &str) -> io::Result<Self> {
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
-        net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        Self::listen(socket)
+        let (binding, socket) = local::listen_at(name)?;
+        Ok(Self { _binding: Some(binding), socket: register(socket)? })
     }
 
     /// Without an `ip`, listens on every address of both families.
     pub fn tcp(ip: Option<IpAddr>, port: u16, sharing: Sharing) -> io::Result<Self> {
         let address = SocketAddr::new(ip.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), port);
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let socket = match net::socket_with(family, SocketType::STREAM, FLAGS, None) {
-            Err(Errno::AFNOSUPPORT) if ip.is_none() => {
+        let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+            Err(error)
+                if Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) && ip.is_none() =>
+            {
                 return Self::tcp(Some(Ipv4Addr::UNSPECIFIED.into()), port, sharing);
             }
             socket => socket?,
@@ -60,25 +61,20 @@ impl Listener {
         // Accepted sockets inherit this.
         sockopt::set_tcp_nodelay(&socket, true)?;
         net::bind(&socket, &address)?;
-        Self::listen(socket)
+        // The kernel lowers the backlog to its own limit.
+        socket.listen(i32::MAX)?;
+        Ok(Self { _binding: None, socket: register(socket)? })
     }
 
     /// Takes calls from `listener` too, for as long as it lives.
     pub fn beside(listener: &std::net::TcpListener) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        register(listener.try_clone()?.into()).map(Self)
-    }
-
-    fn listen(socket: OwnedFd) -> io::Result<Self> {
-        // The kernel lowers the backlog to its own limit.
-        net::listen(&socket, i32::MAX)?;
-        register(socket).map(Self)
+        Ok(Self { _binding: None, socket: register(listener.try_clone()?)? })
     }
 
     pub async fn accept(&self) -> io::Result<Stream> {
-        let accept = |listener: &OwnedFd| Ok(net::accept_with(listener, FLAGS)?);
+        let accept = |listener: &OwnedFd| Ok(SockRef::from(listener).accept()?.0);
         loop {
-            match self.0.async_io(Interest::READABLE, accept).await {
+            match self.socket.async_io(Interest::READABLE, accept).await {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 accepted => return register(accepted?).map(Stream),
             }
@@ -90,8 +86,9 @@ pub(super) struct Stream(AsyncFd<OwnedFd>);
 
 impl Stream {
     pub fn unix(name: &str) -> io::Result<Self> {
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
-        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        local::connect_to(&socket, name)?;
         register(socket).map(Self)
     }
 
@@ -103,7 +100,7 @@ impl Stream {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_nodelay(true)?;
-        register(stream.into_std()?.into()).map(Self)
+        register(stream.into_std()?).map(Self)
     }
 
     /// This end's address, if the stream is TCP.
@@ -114,8 +111,9 @@ impl Stream {
 
     /// Whether this is a Unix socket with another user at its far end.
     pub fn is_another_users(&self) -> bool {
-        let own = process::geteuid().as_raw();
-        self.local_ip().is_none() && !peer_of(self.0.as_fd()).is_ok_and(|peer| peer.uid == own)
+        let own = rustix::process::geteuid().as_raw();
+        self.local_ip().is_none()
+            && !local::peer_of(self.0.as_fd()).is_ok_and(|peer| peer.user == own)
     }
 
     /// `descriptors` travel with the first byte.
@@ -129,8 +127,14 @@ impl Stream {
             match self.0.async_io(Interest::WRITABLE, send).await {
                 Ok(sent) => (bytes, descriptors) = (&bytes[sent..], &[]),
                 // The limit on descriptors in flight is shared by all of the user's processes,
-                // and no event tells when they have been received.
-                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                // and no event tells when they have been received. macOS finds a message too long
+                // while the buffer has no room for all of its descriptors.
+                Err(error)
+                    if matches!(
+                        error.raw_os_error(),
+                        Some(libc::ETOOMANYREFS | libc::EMSGSIZE)
+                    ) =>
+                {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 Err(error) => return Err(error),
@@ -170,7 +174,9 @@ impl Stream {
     }
 }
 
-fn register(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+fn register(socket: impl Into<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
+    let socket = socket.into();
+    rustix::io::ioctl_fionbio(&socket, true)?;
     // SAFETY: an `OwnedFd` stays open under one number, and nothing here replaces it.
     Ok(unsafe { AsyncFd::register(socket) }?)
 }
@@ -182,7 +188,7 @@ fn send_some(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> 
         let fits = control.push(SendAncillaryMessage::ScmRights(descriptors));
         assert!(fits, "a message carries at most MAX_DESCRIPTORS");
     }
-    Ok(net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
+    Ok(net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, local::NO_SIGNAL)?)
 }
 
 fn receive_some(
@@ -192,49 +198,15 @@ fn receive_some(
 ) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
+    let flags = local::RECEIVE;
     let received = net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
-            descriptors.extend(rights);
+            descriptors.extend(rights.map(local::adopt));
         }
     }
     if received.flags.contains(ReturnFlags::CTRUNC) {
         return Err(Errno::MFILE.into());
     }
     Ok(received.bytes)
-}
-
-/// Who connected or made the other end of a Unix socket, as this process's namespaces number them.
-pub(super) fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
-    // rustix's wrapper cannot represent the pid 0 of a peer in another namespace.
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut length = size_of_val(&peer) as libc::socklen_t;
-    let (socket, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: the kernel writes at most `length` bytes to `peer`, whose fields are integers.
-    match unsafe {
-        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length)
-    } {
-        0 => Ok(peer),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// Prepares this process for `count` more descriptors.
-pub(super) fn make_room_for_descriptors(count: usize) {
-    /// About as many as a starting rank has open anyway.
-    const OWN: usize = 16;
-    if process::getrlimit(Resource::Nofile).current.is_some_and(|limit| count as u64 > limit / 2) {
-        lift_descriptor_limit();
-    }
-    // In a process with threads, each doubling of the descriptor table waits milliseconds for an
-    // RCU grace period. Taking a high number grows it in one step, and before others wait for us.
-    let highest = (OWN + count).try_into().unwrap_or(i32::MAX);
-    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest);
-}
-
-/// Lifts the soft limit to the hard one. If that fails, the call that runs out reports it.
-pub(super) fn lift_descriptor_limit() {
-    let maximum = process::getrlimit(Resource::Nofile).maximum;
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -6,7 +6,6 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::channel::{Credentials, JobId};
 use super::door::MAX_UNPROVEN;
@@ -64,7 +63,7 @@ impl Job {
 
 /// Its inbox and the first byte of its segment are the rank.
 fn card(rank: usize) -> shm::Card {
-    let segment = File::from(memfd_create("test", MemfdFlags::CLOEXEC).unwrap());
+    let segment = tempfile::tempfile().unwrap();
     segment.write_all_at(&[rank as u8], 0).unwrap();
     let doorbell = UnixStream::pair().unwrap().0.into();
     shm::Card { segment: segment.into(), doorbell, inbox: rank as u64, pid: 0 }
@@ -75,7 +74,10 @@ async fn swap(meetings: &mut [Meeting]) -> Vec<Vec<u64>> {
     let owner = |card: shm::Card| {
         let mut first = [0];
         File::from(card.segment).read_exact_at(&mut first, 0).unwrap();
-        assert_eq!((u64::from(first[0]), card.pid), (card.inbox, std::process::id()));
+        assert_eq!(
+            (u64::from(first[0]), card.pid),
+            (card.inbox, if cfg!(unisono_portable) { 0 } else { std::process::id() })
+        );
         card.inbox
     };
     let hands = join_all(meetings.iter_mut().map(|meeting| meeting.exchange(card(meeting.rank))));
@@ -114,7 +116,7 @@ async fn processes_and_threads_are_dealt_alike() {
 
 #[tokio::test]
 async fn the_table_reaches_every_host_of_a_tree_or_of_none() {
-    socket::lift_descriptor_limit();
+    crate::sys::descriptors::lift_limit();
     let hosts = table::FAN_OUT * (table::FAN_OUT + 1) + 3;
     for (transport, size) in [(Transport::Auto, hosts + 20), (Transport::Quic, hosts)] {
         let config = Config { transport, virtual_hosts: hosts, ..Config::default() };
@@ -202,7 +204,7 @@ async fn ranks_that_do_not_fit_together_all_fail() {
 
 #[tokio::test]
 async fn strangers_disturb_nothing() {
-    socket::lift_descriptor_limit();
+    crate::sys::descriptors::lift_limit();
     let job = Job::of(2);
     let Venue::Unix(name) = job.venue() else { unreachable!() };
     let last_rank = async {

@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::socket::lift_descriptor_limit;
 use super::star::failure;
 use super::{Bootstrap, Entrance, Meeting, address, placement};
 use crate::config::{Config, Secret};
@@ -25,7 +24,7 @@ pub(crate) fn meet_in_process(
     }
     if size > 1 {
         // Each rank holds every card, and a test binary runs any number of such jobs at once.
-        lift_descriptor_limit();
+        crate::sys::descriptors::lift_limit();
     }
     let hosts = placement::place(&vec![(); size], config)?;
     let on_network = if placement::needs_network(&hosts) { size } else { 0 };

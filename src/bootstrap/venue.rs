@@ -34,7 +34,7 @@ const DOORS_PER_HOST: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Venue {
-    /// An abstract Unix socket.
+    /// A Unix socket, by its name.
     Unix(String),
     /// The first that is free of several, which are named after that one.
     Beside(String),

@@ -12,15 +12,15 @@ use std::sync::{Mutex, OnceLock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
 use crate::sys::cpu;
-use crate::sys::memory::{self, Mapping};
+use crate::sys::memory::{self, CAN_DISCARD, LARGEST_SEGMENT, Mapping};
 
-const LARGEST_SEGMENT: usize = 64 << 30;
 /// Room for an inbox, its chunks and some slots.
 const SMALLEST_SEGMENT: usize = 4 << 20;
 const CLASSES: usize = LARGEST_SEGMENT.ilog2() as usize + 1;
 /// Two cache lines, since CPUs fetch them in pairs.
 const SMALLEST_BLOCK: usize = 128;
-pub(crate) const PAGE: usize = 4096;
+/// No system's pages are smaller, so every mapping is aligned to this.
+pub(crate) const SMALLEST_PAGE: usize = 4096;
 const MOST_CACHED: usize = 256 << 20;
 /// Trimming leaves this much.
 const LEAST_CACHED: usize = 512 << 10;
@@ -115,7 +115,7 @@ impl Pool {
         };
         free.buddies[len.ilog2() as usize].insert(0);
         // No block is at offset 0, so that 0 can mean "none" in shared memory.
-        free.split(PAGE.ilog2() as usize);
+        free.split(SMALLEST_PAGE.ilog2() as usize);
         Ok(Self { file, mapping, free: Mutex::new(free) })
     }
 
@@ -168,6 +168,9 @@ impl Pool {
 
     /// Evicts some blocks that have lain unused since the last trim. True if later trims may evict more.
     pub fn trim(&self) -> bool {
+        if !CAN_DISCARD {
+            return false;
+        }
         self.free.lock().unwrap().trim_credit += TRIMMED;
         while self.evict(|free, age, size| {
             let is_due = free.cached_bytes > LEAST_CACHED && age < free.frees_at_trim;
@@ -181,7 +184,7 @@ impl Pool {
     }
 
     pub fn has_surplus(&self) -> bool {
-        self.free.lock().unwrap().cached_bytes > LEAST_CACHED
+        CAN_DISCARD && self.free.lock().unwrap().cached_bytes > LEAST_CACHED
     }
 
     /// Evicts the oldest cached block, if there is one and `is_due` says so of its age and size.
@@ -204,9 +207,10 @@ impl Pool {
     fn clear(&self, mut offset: usize, mut class: usize) {
         let page = rustix::param::page_size();
         let wipe = |offset: usize, size: usize| {
+            let block = self.whole().slice(offset..offset + size);
             // SAFETY: nobody uses the block, and a block's regions do not outlive it.
-            if size < page || unsafe { self.mapping.discard(offset..offset + size) }.is_err() {
-                self.whole().slice(offset..offset + size).zero();
+            if size < page || unsafe { memory::discard(block) }.is_err() {
+                block.zero();
             }
         };
         wipe(offset, 1 << class);
@@ -288,10 +292,11 @@ mod tests {
         let pool = pool();
         drop(pool.allocate(200 << 20, Contents::Any, Claimant::User));
         drop(dirty(pool, 1 << 20));
-        assert_eq!(resident(pool), 1 << 20);
+        assert_eq!(resident(pool) >> 20, 1);
     }
 
     #[test]
+    #[cfg_attr(unisono_portable, ignore = "memory is not given back")]
     fn trims_return_blocks_of_every_size_and_what_is_reused_holds_zeros() {
         let (pool, mut random) = (pool(), fastrand::Rng::with_seed(1));
         for _ in 0..2 {

@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ptr;
 
-use super::pool::{Block, Claimant, Contents, PAGE, Pool};
+use super::pool::{Block, Claimant, Contents, Pool, SMALLEST_PAGE};
 use crate::region::Region;
 
 /// Anything shorter is always copied to its readers, so they need no access to it.
@@ -18,7 +18,7 @@ pub(crate) enum Storage {
 impl Storage {
     /// `None` if the system has no such memory.
     pub fn new(layout: Layout, contents: Contents) -> Option<Self> {
-        if layout.size() >= SHARED_FROM.max(layout.align()) && layout.align() <= PAGE {
+        if layout.size() >= SHARED_FROM.max(layout.align()) && layout.align() <= SMALLEST_PAGE {
             let block =
                 Pool::get().and_then(|pool| pool.allocate(layout.size(), contents, Claimant::User));
             if let Ok(block) = block {

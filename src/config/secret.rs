@@ -15,7 +15,7 @@ pub(crate) struct Secret(pub [u8; 32]);
 impl Secret {
     pub fn generate() -> Self {
         let random = ring::rand::generate(&SystemRandom::new());
-        Self(random.expect("Linux has had getrandom since 3.17").expose())
+        Self(random.expect("the system gives random bytes").expose())
     }
 
     /// From the 32 bytes themselves, or from their text.

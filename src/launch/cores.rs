@@ -1,34 +1,10 @@
 //! Sharing a host's processors out among its ranks.
 
-use std::collections::BTreeMap;
-use std::fs;
-
-use rustix::thread::{CpuSet, sched_getaffinity};
+use crate::sys::cpu;
 
 /// A disjoint set for each of `ranks`, from those this process may use, or none if they do not fit.
-pub(super) fn shares(ranks: usize) -> Vec<CpuSet> {
-    let as_set = |share: Vec<usize>| {
-        let mut set = CpuSet::new();
-        share.into_iter().for_each(|processor| set.set(processor));
-        set
-    };
-    deal(&allowed_cores(), ranks).into_iter().map(as_set).collect()
-}
-
-/// The hardware threads of each core, with the cores of a socket next to each other.
-fn allowed_cores() -> Vec<Vec<usize>> {
-    let Ok(allowed) = sched_getaffinity(None) else { return Vec::new() };
-    let mut cores = BTreeMap::<_, Vec<usize>>::new();
-    for processor in (0..CpuSet::MAX_CPU).filter(|&processor| allowed.is_set(processor)) {
-        // The first number of a file that holds one, or a list such as `0,64` or `0-1`.
-        let first_in = |file: &str| {
-            let path = format!("/sys/devices/system/cpu/cpu{processor}/topology/{file}");
-            fs::read_to_string(path).ok()?.split([',', '-', '\n']).next()?.parse::<usize>().ok()
-        };
-        let core = first_in("thread_siblings_list").unwrap_or(processor);
-        cores.entry((first_in("physical_package_id"), core)).or_default().push(processor);
-    }
-    cores.into_values().collect()
+pub(super) fn shares(ranks: usize) -> Vec<Vec<usize>> {
+    deal(&cpu::bindable(), ranks)
 }
 
 /// Deals out whole cores while they last, and otherwise single hardware threads.

@@ -3,8 +3,6 @@
 //! Only the tasks that it spawns wait for the launcher, so it can always deliver a signal.
 
 use std::collections::{HashMap, HashSet};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{self, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -13,7 +11,6 @@ use std::{env, io};
 
 use bytes::Bytes;
 use rustix::process::{Pid, Signal, geteuid};
-use rustix::thread::CpuSet;
 use tokio::io::BufReader;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
@@ -29,6 +26,7 @@ use super::message::{
 use super::output::{Chunk, Pump, Stream};
 use super::process::{self, Group};
 use super::{cores, input};
+use crate::sys::socket::{self, Binding};
 use crate::wire::VERSION;
 
 /// How long what the ranks started, such as a `tee`, may go on printing after the last has exited.
@@ -53,13 +51,14 @@ struct LocalRanks {
     plan: Assignment,
     /// The name of `listener`.
     tether: String,
-    cores: HashMap<usize, CpuSet>,
+    cores: HashMap<usize, Vec<usize>>,
     pump: Pump,
     group: Group,
     running: HashMap<usize, Pid>,
     /// The ranks that have failed, until the supervisor says whether to start them again.
     failed: HashSet<usize>,
     exits: JoinSet<(usize, Exit)>,
+    _binding: Binding,
     listener: UnixListener,
     /// Tethers that have yet to say whose they are.
     callers: JoinSet<io::Result<(usize, UnixStream)>>,
@@ -79,7 +78,8 @@ impl LocalRanks {
             })?;
         }
         let group = Group::new().map_err(|error| cannot("start a process", error))?;
-        let (tether, listener) = listen().map_err(|error| cannot("listen for ranks", error))?;
+        let (tether, binding, listener) =
+            listen().map_err(|error| cannot("listen for ranks", error))?;
         let shares = if plan.bind { cores::shares(plan.ranks.len()) } else { Vec::new() };
         let (stop, stopped) = watch::channel(());
         let mut host = Self {
@@ -95,6 +95,7 @@ impl LocalRanks {
             group,
             running: HashMap::new(),
             exits: JoinSet::new(),
+            _binding: binding,
             listener,
             callers: JoinSet::new(),
             tethers: HashMap::new(),
@@ -137,7 +138,7 @@ impl LocalRanks {
             0 => process::share_input(&mut command),
             _ => _ = command.stdin(Stdio::null()),
         }
-        self.group.admit(&mut command, cores.get(&rank).copied(), plan.ignored.clone());
+        self.group.admit(&mut command, cores.get(&rank).cloned(), plan.ignored.clone());
         command.spawn().map_err(|error| cannot_run(&program, error))
     }
 
@@ -246,11 +247,10 @@ impl LocalRanks {
     }
 }
 
-fn listen() -> io::Result<(String, UnixListener)> {
+fn listen() -> io::Result<(String, Binding, UnixListener)> {
     let name = job::socket_name();
-    let listener = net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
-    listener.set_nonblocking(true)?;
-    Ok((name, UnixListener::from_std(listener)?))
+    let (binding, listener) = socket::listen_at(&name)?;
+    Ok((name, binding, UnixListener::from_std(listener.into())?))
 }
 
 /// An abstract socket has no permissions, so the caller's user is checked instead.

@@ -5,7 +5,6 @@
 //! be copied from, and is read one chunk ahead.
 
 use std::io::{self, IsTerminal, Read};
-use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use bytes::Bytes;
 use rustix::fs::{FileType, SeekFrom, fstat, seek, tell};
 use rustix::io::{ioctl_fionread, pread};
 use rustix::net::{RecvFlags, recv};
-use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, tee};
 use rustix::process::Signal;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::unix::pipe;
@@ -22,6 +20,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::message::{Order, Report};
 use super::signals;
+use crate::sys::pipe::{CAN_PEEK, unread, wake_when_empty};
 
 const CHUNK: usize = 256 << 10;
 /// How often a launcher in the background looks whether it has the terminal again.
@@ -37,6 +36,7 @@ impl Input {
     pub fn relay_to(host: mpsc::UnboundedSender<Order>) -> io::Result<Self> {
         let kind = match FileType::from_raw_mode(fstat(io::stdin())?.st_mode) {
             FileType::RegularFile if tell(io::stdin()).is_err() => FileType::Unknown,
+            FileType::Fifo if !CAN_PEEK => FileType::Unknown,
             kind => kind,
         };
         let (demand, mut demands) = mpsc::unbounded_channel();
@@ -88,11 +88,7 @@ fn peek(kind: FileType, buffer: &mut [u8]) -> io::Result<usize> {
     match kind {
         FileType::RegularFile => Ok(pread(&input, buffer, tell(&input)?)?),
         FileType::Socket => Ok(recv(&input, buffer, RecvFlags::PEEK)?.0),
-        FileType::Fifo => {
-            let (mut reader, writer) = io::pipe()?;
-            let count = tee(&input, writer, buffer.len(), SpliceFlags::empty())?;
-            reader.read_exact(&mut buffer[..count]).map(|()| count)
-        }
+        FileType::Fifo => crate::sys::pipe::peek(&input, buffer),
         _ => input.read(buffer),
     }
 }
@@ -105,8 +101,7 @@ pub(super) async fn feed(
     mut stop: watch::Receiver<()>,
 ) {
     let Ok(mut pipe) = pipe.into_owned_fd().and_then(pipe::Sender::from_owned_fd) else { return };
-    // A pipe of the least size has one buffer, so it wakes its writer just when it becomes empty.
-    _ = fcntl_setpipe_size(&pipe, 1);
+    wake_when_empty(&pipe);
     while reports.send(Report::WantsInput).await.is_ok() {
         let Some(chunk) = chunks.recv().await.filter(|chunk| !chunk.is_empty()) else { return };
         let mut unwritten = chunk.clone();
@@ -126,13 +121,9 @@ pub(super) async fn feed(
 async fn hand_over(pipe: &mut pipe::Sender, bytes: &mut Bytes) -> io::Result<()> {
     pipe.write_all_buf(bytes).await?;
     let is_empty =
-        || if unread(pipe) == 0 { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) };
+        || if unread(&*pipe) == 0 { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) };
     while !pipe.ready(Interest::WRITABLE).await?.is_write_closed() && pipe.try_io(is_empty).is_err()
     {
     }
     Ok(())
-}
-
-fn unread(pipe: &impl AsFd) -> usize {
-    ioctl_fionread(pipe).unwrap_or(0) as usize
 }

@@ -201,7 +201,7 @@ impl Job {
     }
 }
 
-/// A name for an abstract Unix socket. Every user can list those, so it owes nothing to the secret.
+/// A name for a Unix socket. Other users may be able to list those, so it owes nothing to the secret.
 pub(super) fn socket_name() -> String {
     format!("unisono-{}", &Secret::generate().to_hex()[..32])
 }

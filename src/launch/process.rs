@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 use rustix::process::{
     self as sys, Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit,
 };
-use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::process::Command;
 
 use super::signals::{self, Disposition, JOB_SIGNALS};
+use crate::sys::process::{become_guardian, die_with_parent};
+use crate::sys::{cpu, descriptors};
 
 /// The limit that the user set, which this process lifts and its children get back.
 static DESCRIPTORS: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
@@ -20,7 +21,8 @@ static DESCRIPTORS: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofi
 /// Undoes what this process may have inherited that would keep it from watching over others.
 pub(super) fn prepare_to_launch() {
     // A rank or a login costs four descriptors here, and the soft limit is often 1,024.
-    _ = setrlimit(Resource::Nofile, Rlimit { current: DESCRIPTORS.maximum, ..*DESCRIPTORS });
+    LazyLock::force(&DESCRIPTORS);
+    descriptors::lift_limit();
     // The kernel would discard each child's exit status.
     if signals::is_ignored(Signal::CHILD) {
         signals::set(Signal::CHILD, Disposition::Default);
@@ -55,7 +57,7 @@ impl Group {
     }
 
     /// Makes `command` start in this group, on `cores`, and with the `ignored` signals ignored.
-    pub fn admit(&self, command: &mut Command, cores: Option<CpuSet>, ignored: Vec<i32>) {
+    pub fn admit(&self, command: &mut Command, cores: Option<Vec<usize>>, ignored: Vec<i32>) {
         command.process_group(self.guardian.as_raw_nonzero().get());
         let (parent, descriptors) = (sys::getpid(), *DESCRIPTORS);
         let prepare = move || {
@@ -70,7 +72,7 @@ impl Group {
             setrlimit(Resource::Nofile, descriptors)?;
             if let Some(cores) = &cores {
                 // Binding is only for speed, and a sandbox may forbid it.
-                _ = sched_setaffinity(None, cores);
+                _ = cpu::bind(cores);
             }
             Ok(())
         };
@@ -103,11 +105,9 @@ fn guard(watched: i32, lifeline: i32) -> ! {
     unsafe {
         libc::sigfillset(signals.as_mut_ptr());
         libc::sigprocmask(libc::SIG_SETMASK, signals.as_ptr(), ptr::null_mut());
-        libc::prctl(libc::PR_SET_NAME, c"unisono-guard".as_ptr());
         libc::close(lifeline);
         libc::dup2(watched, 0);
-        // Before Linux 5.9 this fails, and the copies stay open until the job ends.
-        libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
+        become_guardian();
         if libc::setpgid(0, 0) == 0 {
             libc::read(0, (&raw mut byte).cast(), 1);
             libc::kill(0, libc::SIGKILL);
@@ -130,7 +130,7 @@ pub(super) fn shield(command: &mut Command) {
 }
 
 fn die_with(parent: Pid) -> io::Result<()> {
-    sys::set_parent_process_death_signal(Some(Signal::KILL))?;
+    die_with_parent()?;
     // A parent that died before the line above sends nothing.
     if sys::getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
 }
@@ -150,7 +150,7 @@ pub(super) fn share_input(command: &mut Command) {
         // SAFETY: the closure makes one system call, which takes no pointers.
         unsafe {
             command.pre_exec(|| {
-                libc::ioctl(libc::STDIN_FILENO, libc::TIOCNOTTY);
+                libc::ioctl(libc::STDIN_FILENO, libc::TIOCNOTTY as _);
                 Ok(())
             });
         }

@@ -1,8 +1,6 @@
 //! Whole jobs whose ranks use the tether directly, so that they can say exactly what a test needs.
 
 use std::io::Write;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Command, Output, exit};
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,9 +87,8 @@ fn a_rank_of_another_version_ends_the_job_and_both_are_named() {
     let (output, _) = job(|rank| {
         if rank == 1 {
             let name = env::var("UNISONO_INTERNAL_TETHER").unwrap();
-            let address = SocketAddr::from_abstract_name(name).unwrap();
             let hello = message::encode(&message::Hello { version: OTHER, rank }).unwrap();
-            UnixStream::connect_addr(&address).unwrap().write_all(&hello).unwrap();
+            crate::sys::socket::stream_to(&name).unwrap().write_all(&hello).unwrap();
         }
         thread::sleep(2 * WATCHDOG);
     });

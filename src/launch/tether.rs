@@ -11,8 +11,8 @@
 //! The line is a named socket, since a wrapper script may close inherited descriptors.
 
 use std::io::{self, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
@@ -23,6 +23,7 @@ use rustix::process::{Pid, Signal, geteuid, getpid, kill_process};
 use super::message::{self, Hello, Milestone, Note, Request, TraceEvent};
 use super::{OnFailure, Policy};
 use crate::diagnostics::RankStatus;
+use crate::sys::socket;
 use crate::topology::Incarnation;
 use crate::wire::VERSION;
 
@@ -138,8 +139,8 @@ impl Line {
     }
 
     fn connect(name: &str, rank: usize) -> io::Result<Self> {
-        let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
-        if rustix::net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
+        let mut socket = socket::stream_to(name)?;
+        if socket::peer_of(socket.as_fd())?.user != geteuid().as_raw() {
             return Err(io::Error::other("it belongs to another user"));
         }
         socket.write_all(&message::encode(&Hello { version: VERSION, rank })?)?;

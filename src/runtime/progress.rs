@@ -7,14 +7,14 @@
 //! A thread polls its *listed* actors on every pass. If they are many, those that wait only for a
 //! frame are just *watched*: checked for stalls, and listed again by the turn that finds work.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Endpoint;
 use crate::actor::{Actor, Attention, Budget, State, Turn};
@@ -24,8 +24,9 @@ use crate::diagnostics::pending::{Identity, Pending};
 use crate::error::{Error, Result};
 use crate::failure::CHECK_PERIOD;
 use crate::failure::probe;
-use crate::sys::cpu;
 use crate::sys::doorbell::Button;
+use crate::sys::poller::Poller;
+use crate::sys::{Interest, cpu};
 use crate::transport::shm::Shm;
 
 const TICK: Duration = Duration::from_millis(1);
@@ -52,8 +53,8 @@ pub(crate) struct Progress {
     has_spare_core: bool,
     /// Wakes thread 0.
     button: Button,
-    /// An epoll that reports the positions of neighbours that have died.
-    lifelines: OwnedFd,
+    /// Reports the positions of neighbours that have died.
+    lifelines: Poller,
     handles: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -75,12 +76,9 @@ impl Worker {
 impl Progress {
     pub fn new(config: &Config, shm: &Shm) -> Result<Self> {
         let failed = |error| Error::io("watch the other ranks", error);
-        let lifelines = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
+        let lifelines = Poller::new().map_err(failed)?;
         for position in 0..shm.neighbours().len() {
-            // A hang-up is always reported.
-            let data = epoll::EventData::new_u64(position as u64);
-            epoll::add(&lifelines, shm.lifeline(position), data, epoll::EventFlags::ONESHOT)
-                .map_err(failed)?;
+            lifelines.add(shm.lifeline(position), position, Interest::Input).map_err(failed)?;
         }
         Ok(Self {
             sleepers: Arc::default(),
@@ -430,15 +428,10 @@ impl<'a> Driver<'a> {
             shm.silence();
         }
         if !sources[1].revents().is_empty() {
-            let mut events = Vec::with_capacity(64);
-            let _ = epoll::wait(
-                lifelines,
-                rustix::buffer::spare_capacity(&mut events),
-                Some(&Timespec::default()),
-            );
-            for event in events {
-                self.endpoint.note_hang_up(event.data.u64() as usize);
-            }
+            self.progress.lifelines.for_each_ready::<64>(|position| {
+                _ = self.progress.lifelines.delete(shm.lifeline(position));
+                self.endpoint.note_hang_up(position);
+            });
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
-use super::prefetch;
+use super::os::cores::last_level_cache;
 pub(crate) use super::stores::Role;
 use super::stores::{self, Stores};
+use super::{arch, prefetch};
 
 /// Below this, `memcpy` uses vector loops of its own.
 const LONG: usize = 2048;
@@ -26,19 +27,14 @@ pub(crate) fn overflows_caches(footprint: usize) -> bool {
     footprint > ALWAYS_CACHED && footprint > *MOST
 }
 
-fn last_level_cache() -> Option<usize> {
-    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").ok()?;
-    size.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
-}
-
-/// `ptr::copy`, except between addresses that are a few bytes apart modulo a page, as a large `Vec`
-/// and a `Buffer` are. There the string instruction behind `memcpy` may run at a third of its speed.
+/// `ptr::copy`, except between addresses that slow `memcpy` down, as those of a large `Vec` and a
+/// `Buffer` can.
 ///
 /// # Safety
 /// As for `ptr::copy`.
 #[inline(always)]
 pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
-    let is_awkward = || matches!(target.addr().wrapping_sub(source.addr()) % 4096, 1..64 | 4033..);
+    let is_awkward = || arch::slows_memcpy(target.addr().wrapping_sub(source.addr()));
     // SAFETY: the caller's promise.
     unsafe {
         match len {
@@ -82,8 +78,9 @@ pub(crate) unsafe fn by_fastest(role: Role, source: *const u8, target: *mut u8, 
 pub(crate) unsafe fn by_vectors(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if !(len > LONG && vectors::copy::<false>(source, target, len)) {
-            target.copy_from(source, len);
+        match len > LONG && are_apart(source, target, len) {
+            true => arch::copy_by_vectors::<false>(source, target, len),
+            false => target.copy_from(source, len),
         }
     }
 }
@@ -96,8 +93,9 @@ pub(crate) unsafe fn by_vectors(source: *const u8, target: *mut u8, len: usize) 
 pub(crate) unsafe fn uncached(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if !vectors::copy::<true>(source, target, len) {
-            target.copy_from(source, len);
+        match are_apart(source, target, len) {
+            true => arch::copy_by_vectors::<true>(source, target, len),
+            false => target.copy_from(source, len),
         }
     }
 }
@@ -108,22 +106,13 @@ pub(crate) unsafe fn uncached(source: *const u8, target: *mut u8, len: usize) {
 /// As for `ptr::copy`.
 #[inline]
 unsafe fn by_string(source: *const u8, target: *mut u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    if target.addr().abs_diff(source.addr()) >= len {
-        // SAFETY: the caller's promise, and the two do not overlap. Later stores are ordered after
-        // all of these.
-        return unsafe {
-            std::arch::asm!(
-                "rep movsb",
-                inout("rsi") source => _,
-                inout("rdi") target => _,
-                inout("rcx") len => _,
-                options(nostack, preserves_flags),
-            )
-        };
-    }
     // SAFETY: the caller's promise.
-    unsafe { target.copy_from(source, len) }
+    unsafe {
+        match are_apart(source, target, len) {
+            true => arch::copy_by_string(source, target, len),
+            false => target.copy_from(source, len),
+        }
+    }
 }
 
 /// Fetches the lines of a short copy in [`Role::Publish`], unless that will bypass the caches.
@@ -134,82 +123,9 @@ pub(crate) fn prepare_to_publish(target: *mut u8, len: usize) {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-mod vectors {
-    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
-
-    use crate::sys::prefetch;
-
-    type Block = [__m256i; 4];
-
-    /// How far ahead to prefetch: more than a core copies while one line comes from memory. The
-    /// hardware's own prefetching stops at each page.
-    const AHEAD: usize = 2 << 10;
-
-    /// False, having done nothing, without AVX2 or if the two overlap.
-    #[inline(never)]
-    pub unsafe fn copy<const STREAMS: bool>(
-        source: *const u8,
-        target: *mut u8,
-        len: usize,
-    ) -> bool {
-        let can = is_x86_feature_detected!("avx2") && target.addr().abs_diff(source.addr()) >= len;
-        if can {
-            // SAFETY: the caller's promise, and the CPU has AVX2.
-            unsafe { copy_with_avx2::<STREAMS>(source, target, len) }
-        }
-        can
-    }
-
-    #[target_feature(enable = "avx2")]
-    unsafe fn copy_with_avx2<const STREAMS: bool>(source: *const u8, target: *mut u8, len: usize) {
-        let mut at = target.align_offset(64).min(len);
-        // SAFETY: every access is within `len` bytes, and the vector stores are aligned. The fence
-        // orders streaming stores before whatever publishes them.
-        unsafe {
-            target.copy_from(source, at);
-            let copy_block = |at: usize| {
-                let [a, b, c, d] = source.add(at).cast::<Block>().read_unaligned();
-                let to = target.add(at).cast::<__m256i>();
-                store::<STREAMS>(to, a);
-                store::<STREAMS>(to.add(1), b);
-                store::<STREAMS>(to.add(2), c);
-                store::<STREAMS>(to.add(3), d);
-            };
-            // What lies past the end may be another core's to work on.
-            while at + AHEAD + size_of::<Block>() <= len {
-                let ahead = at + AHEAD;
-                prefetch::for_reading(source.add(ahead), size_of::<Block>());
-                if !STREAMS {
-                    prefetch::for_writing(target.add(ahead), size_of::<Block>());
-                }
-                copy_block(at);
-                at += size_of::<Block>();
-            }
-            while at + size_of::<Block>() <= len {
-                copy_block(at);
-                at += size_of::<Block>();
-            }
-            if STREAMS {
-                _mm_sfence();
-            }
-            target.add(at).copy_from(source.add(at), len - at);
-        }
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    unsafe fn store<const STREAMS: bool>(to: *mut __m256i, vector: __m256i) {
-        // SAFETY: the caller's promise. Volatile keeps the loop from being turned into `memcpy`.
-        unsafe { if STREAMS { _mm256_stream_si256(to, vector) } else { to.write_volatile(vector) } }
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-mod vectors {
-    pub unsafe fn copy<const STREAMS: bool>(_: *const u8, _: *mut u8, _: usize) -> bool {
-        false
-    }
+#[inline(always)]
+fn are_apart(source: *const u8, target: *mut u8, len: usize) -> bool {
+    target.addr().abs_diff(source.addr()) >= len
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! A socket pair that wakes its owner when rung, and tells the ringers when the owner is gone.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, RecvFlags};
+use socket2::{Domain, Socket, Type};
 
 use super::fork::CloseOnFork;
-use crate::error::{Error, Result};
+use super::socket::NO_SIGNAL;
 
 /// The end that its owner sleeps on.
 pub(crate) struct Chime {
@@ -16,11 +18,11 @@ pub(crate) struct Chime {
 /// The end that others ring. It hangs up when the [`Chime`] closes.
 pub(crate) struct Button(pub OwnedFd);
 
-pub(crate) fn pair() -> Result<(Chime, Button)> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let (chime, button) = net::socketpair(AddressFamily::UNIX, SocketType::STREAM, flags, None)
-        .map_err(|error| Error::io("make a doorbell", error))?;
-    Ok((Chime { _not_inherited: CloseOnFork::new(chime.as_fd()), socket: chime }, Button(button)))
+pub(crate) fn pair() -> io::Result<(Chime, Button)> {
+    let (socket, button) = Socket::pair(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_nonblocking(true).and(button.set_nonblocking(true))?;
+    let chime = Chime { _not_inherited: CloseOnFork::new(socket.as_fd()), socket: socket.into() };
+    Ok((chime, Button(button.into())))
 }
 
 impl Chime {
@@ -46,6 +48,6 @@ impl Button {
     #[cold]
     pub fn press(&self) {
         // A full socket is ringing already, and a dead owner is noticed by the hang-up.
-        let _ = net::send(&self.0, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        let _ = net::send(&self.0, &[0], NO_SIGNAL | net::SendFlags::DONTWAIT);
     }
 }

@@ -1,7 +1,7 @@
 //! What the lock-free modules are built from. `tests/loom` compiles them against loom's versions.
 
 pub(crate) use std::sync::Mutex;
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
 
 /// An `UnsafeCell` with loom's interface.
 pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);

@@ -5,8 +5,9 @@
 //! sees the other (Dekker). A rank that sees a conflict backs out and joins the keeper's queue. Since
 //! no word has two owners, the keeper can tell what a dead rank held.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+
+use crate::sys::sync::AtomicU64;
 
 /// A word counts shared claims in its low bits, and exclusive ones from here.
 const EXCLUSIVE: u64 = 1 << 40;

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 
 use super::update::{Number, Rule, Update, bits};
+use crate::sys::sync::{AtomicU64, fence};
 
 const WORD: usize = size_of::<u64>();
 /// Words copied between two checks of the loop's end: a cache line.

@@ -12,6 +12,11 @@ mod ready;
 #[path = "../../src/transport/shm/ring.rs"]
 #[allow(dead_code)] // What only the library calls.
 mod ring;
+#[path = "../../src/actor/slot.rs"]
+#[allow(dead_code)] // Likewise.
+mod slot;
+#[path = "../../src/transport/shm/split.rs"]
+mod split;
 mod sys;
 #[path = "../../src/actor/ticket.rs"]
 #[allow(dead_code)] // Likewise.
@@ -20,7 +25,10 @@ mod ticket;
 mod handshake;
 mod mailbox;
 mod records;
+mod steps;
 mod tickets;
+mod tiles;
+mod window;
 
 type Ending = u32;
 struct Trace;

@@ -6,7 +6,35 @@ pub mod slab;
 pub mod sync {
     pub use loom::cell::UnsafeCell;
     pub use loom::sync::Mutex;
-    pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+    pub use loom::sync::atomic::{AtomicU32, AtomicUsize, fence};
+    use std::sync::atomic::Ordering::{self, SeqCst};
+
+    /// Loom takes a `SeqCst` access for no more than acquire or release. These become exchanges, which
+    /// see the newest value, as the single order of such accesses demands.
+    #[derive(Default)]
+    pub struct AtomicU64(loom::sync::atomic::AtomicU64);
+
+    impl AtomicU64 {
+        pub fn new(value: u64) -> Self {
+            Self(loom::sync::atomic::AtomicU64::new(value))
+        }
+
+        pub fn load(&self, order: Ordering) -> u64 {
+            if order == SeqCst { self.0.fetch_add(0, Ordering::Acquire) } else { self.0.load(order) }
+        }
+
+        pub fn store(&self, value: u64, order: Ordering) {
+            if order == SeqCst { _ = self.0.swap(value, Ordering::Release) } else { self.0.store(value, order) }
+        }
+    }
+
+    impl std::ops::Deref for AtomicU64 {
+        type Target = loom::sync::atomic::AtomicU64;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
 
     pub struct SharedBytes<const N: usize>(UnsafeCell<[u8; N]>);
 

@@ -40,7 +40,7 @@ async fn rank() -> unisono::Result<()> {
         assert!(received.iter().copied().eq(ramp(previous, 1)));
         sent.await?;
     }
-    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned() + "\n";
     // In one write, since some launchers mix their ranks' output.
     let verdict = format!("rank {rank} of {size} is right on {host}");
     std::io::stdout().write_all(verdict.as_bytes()).unwrap();

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fs, process, ptr, thread};
+use std::{env, fs, process, thread};
 
 use fastrand::Rng;
 use unisono::op::Sum;
@@ -86,19 +87,15 @@ impl Plan {
     }
 }
 
-/// Stops this process. A timer resumes it, and repeats in case the stop came late.
+/// Stops this process. A child resumes it, again and again in case the stop came late.
 fn stop(time: Duration) {
-    let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
-    let schedule = libc::itimerspec { it_value: time, it_interval: time };
-    // SAFETY: zeros are a valid `sigevent`, and each pointer is to a live local of the right type.
-    unsafe {
-        let (mut event, mut timer) = (std::mem::zeroed::<libc::sigevent>(), ptr::null_mut());
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
-        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
-        assert_eq!(libc::timer_settime(timer, 0, &schedule, ptr::null_mut()), 0);
-        libc::raise(libc::SIGSTOP);
-        libc::timer_delete(timer);
-    }
+    let script = format!("while sleep {} && kill -CONT $PPID; do :; done", time.as_secs_f32());
+    let mut command = Command::new("sh");
+    command.args(["-c", &script]).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut waker = command.spawn().unwrap();
+    // SAFETY: it takes no pointers.
+    unsafe { libc::raise(libc::SIGSTOP) };
+    _ = waker.kill().and(waker.wait());
 }
 
 /// One step. What a rank puts in depends on the step and on who it is, so stray data shows.

@@ -56,7 +56,11 @@ fn a_process_is_in_several_jobs_and_they_read_no_variable() {
 pub fn resources() -> [usize; 3] {
     let [threads, descriptors] =
         ["task", "fd"].map(|it| fs::read_dir(format!("/proc/self/{it}")).unwrap().count());
-    [threads, descriptors, fs::read_to_string("/proc/self/maps").unwrap().matches("memfd:").count()]
+    [
+        threads,
+        descriptors,
+        fs::read_to_string("/proc/self/maps").unwrap().matches(crate::gauges::SEGMENT).count(),
+    ]
 }
 
 fn joins_leak_nothing(count: usize) {

@@ -25,10 +25,23 @@ pub fn memory(field: &str) -> usize {
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
 }
 
+pub fn allowed_cores() -> Vec<usize> {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
+    let ranges = list.split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+    ranges
+        .flat_map(|(first, last)| first.parse::<usize>().unwrap()..=last.parse().unwrap())
+        .collect()
+}
+
+/// What `/proc` calls a segment.
+pub const SEGMENT: &str =
+    if cfg!(unisono_portable) { "/dev/shm/unisono-" } else { "/memfd:unisono" };
+
 /// A path to this process's shared memory.
 pub fn segment() -> PathBuf {
     let is_segment = |path: &PathBuf| {
-        fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with("/memfd:unisono"))
+        fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with(SEGMENT))
     };
     let paths = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
     paths.into_iter().find(is_segment).unwrap()

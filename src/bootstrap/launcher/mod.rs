@@ -6,9 +6,9 @@ mod slurm;
 
 use super::channel::{Credentials, JobId};
 use super::processes::Invitation;
+use super::secret_file;
 use super::star::{Deadline, Seat};
 use super::venue::Venue;
-use super::{ancestors, secret_file};
 use crate::config::{Config, Secret, Variables, parse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::MAX_RANKS;
@@ -52,7 +52,9 @@ impl Launcher {
     const UNKNOWN: [&str; 4] = [PMI_PORT_RANK, "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
 
     pub fn detect(variables: &Variables) -> Option<Self> {
-        Self::innermost(variables, ancestors::environments())
+        let environments =
+            crate::sys::process::ancestors().map_while(crate::sys::process::environment_of);
+        Self::innermost(variables, environments.map(Variables::from_iter))
     }
 
     /// A rank inherits the variables of every launcher around it. The innermost launcher's are

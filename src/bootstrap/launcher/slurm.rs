@@ -1,10 +1,9 @@
 //! Slurm's `srun`.
 
-use std::fs;
-
 use super::{Site, required};
 use crate::config::{Variables, parse};
 use crate::error::Result;
+use crate::sys::process;
 
 /// Slurm numbers its own steps (batch, extern, interactive) from the top of 32 bits, and some
 /// versions print those as negative.
@@ -25,10 +24,9 @@ fn is_below_a_terminal_task(variables: &Variables) -> bool {
     let Ok(Some(task)) = variables.get("SLURM_TASK_PID", str::parse::<u32>) else {
         return is_only_task;
     };
-    let input = fs::read_link(format!("/proc/{task}/fd/0"));
-    let command = || fs::read_to_string(format!("/proc/{task}/cmdline")).unwrap_or_default();
+    let command = || process::command_of(task).unwrap_or_default();
     task != std::process::id()
-        && input.ok().is_none_or(|input| input.starts_with("/dev/pts"))
+        && process::input_of(task).is_none_or(|input| input.starts_with("/dev/pts"))
         && (is_only_task || is_bare_shell(&command()))
 }
 

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 /// All that is needed to reach a rank through shared memory.
 pub(crate) struct Card {
-    /// The memfd of the rank's process.
+    /// The shared memory of the rank's process.
     pub segment: OwnedFd,
     /// A socket: a byte sent to it wakes the rank, and it hangs up when the rank dies.
     pub doorbell: OwnedFd,

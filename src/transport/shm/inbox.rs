@@ -114,7 +114,8 @@ impl Home {
         if neighbours > 1 {
             Chunk::stock(pool)?;
         }
-        let (chime, button) = doorbell::pair()?;
+        let (chime, button) =
+            doorbell::pair().map_err(|error| Error::io("make a doorbell", error))?;
         Ok(Self { block: Arc::new(block), chime, button })
     }
 

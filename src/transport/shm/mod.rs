@@ -267,12 +267,12 @@ impl Shm {
 
     /// Tells the neighbours which core this rank is on, and returns it.
     #[inline]
-    pub fn show_core(&self) -> u32 {
-        let (own, core) = (&self.neighbours[self.position], cpu::current());
+    pub fn show_core(&self) -> Option<u32> {
+        let (own, core) = (&self.neighbours[self.position], cpu::current()?);
         if own.core() != Some(core) {
             own.inbox.header.core.store(core + 1, Relaxed);
         }
-        core
+        Some(core)
     }
 
     /// How many ranks were on the core that this one last showed, itself included.
@@ -309,14 +309,12 @@ impl Shm {
         (0..self.neighbours.len()).all(|position| {
             let left =
                 limit.and_then(|it| Timespec::try_from(it.saturating_sub(began.elapsed())).ok());
-            // A hang-up is always reported.
-            let mut lifeline =
-                [PollFd::from_borrowed_fd(self.lifeline(position), PollFlags::empty())];
+            let mut lifeline = [PollFd::from_borrowed_fd(self.lifeline(position), PollFlags::IN)];
             rustix::event::poll(&mut lifeline, left.as_ref()) == Ok(1)
         })
     }
 
-    /// Hangs up when the neighbour's process ends.
+    /// Becomes readable when the neighbour's process ends.
     pub fn lifeline(&self, position: usize) -> BorrowedFd<'_> {
         self.neighbours[position].button.0.as_fd()
     }

@@ -39,7 +39,7 @@ impl Neighbour {
         let pool = Pool::get()?;
         let failed =
             |error| Error::io(&format!("map the shared memory of rank {world_rank}"), error);
-        let is_here = memory::is_same_file(&card.segment, pool.file()).map_err(failed)?;
+        let is_here = memory::is_same_segment(&card.segment, pool.file()).map_err(failed)?;
         let lease = (!is_here).then(|| Lease::of(&card.segment)).transpose().map_err(failed)?;
         let mapping = lease.as_ref().map(|lease| lease.0.clone());
         let segment = mapping.as_deref().map_or(pool.whole(), Mapping::whole);

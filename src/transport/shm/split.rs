@@ -1,7 +1,8 @@
 //! The count of tiles by which the two ends of a long message share its copying.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sys::sync::AtomicU64;
 
 /// A generation in the high half, and in the low the tiles that nobody has claimed. It orders no
 /// memory: frames say when tiles are done. All zeros is a count that is not in use.
@@ -25,23 +26,5 @@ impl TileCount {
             (left > 0).then(|| word - u64::from(tiles.min(left)))
         };
         self.0.fetch_update(Relaxed, Relaxed, claim).is_ok()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_late_claim_takes_nothing_from_the_next_message() {
-        let count = TileCount::default();
-        let first = count.open(2).unwrap();
-        assert!(count.claim(first, 1));
-        assert_eq!(count.open(5), None);
-        assert!(count.claim(first, u32::MAX));
-        let second = count.open(1).unwrap();
-        assert!(!count.claim(first, 1));
-        assert!(count.claim(second, 1));
-        assert!(!count.claim(second, 1));
     }
 }

@@ -3,7 +3,6 @@
 use std::fs;
 
 use futures_util::future::try_join_all;
-use rustix::thread::{CpuSet, sched_getaffinity};
 use unisono::op::Sum;
 use unisono::{Algorithm, Any, ErrorKind};
 
@@ -129,10 +128,10 @@ fn cores_of(name: &str) -> Option<String> {
 }
 
 #[test]
+#[cfg_attr(unisono_portable, ignore = "nothing is bound to cores")]
 fn progress_threads_are_pinned_in_turn() {
-    let allowed = sched_getaffinity(None).unwrap();
-    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(2);
-    let cores: Vec<_> = cores.map(|core| core.to_string()).collect();
+    let cores: Vec<_> =
+        crate::gauges::allowed_cores().iter().take(2).map(usize::to_string).collect();
     let job = Job::new(2).env("UNISONO_PROGRESS_THREADS", 3);
     job.env("UNISONO_PROGRESS_CORES", cores.join(",")).run(async |world| {
         let cores = std::env::var("UNISONO_PROGRESS_CORES")?;

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::thread;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
 
 use super::rig::{Ended, Rig, UNISONO};
 
@@ -64,17 +65,12 @@ fn input_that_never_comes_does_not_hold_up_the_end() {
 
 /// Runs `script`, in which `$0` is the command, on a terminal where `typed` is already waiting.
 fn on_a_terminal(typed: &str, script: &str) -> Ended {
-    let mut open = File::options();
-    let mut keyboard = open.write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx").unwrap();
-    // SAFETY: the calls take no pointers, and nothing else owns the new descriptor.
-    let terminal = unsafe {
-        let keyboard = keyboard.as_raw_fd();
-        assert_eq!(libc::unlockpt(keyboard), 0);
-        let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-        let terminal = libc::ioctl(keyboard, libc::TIOCGPTPEER, flags);
-        assert!(terminal >= 0);
-        OwnedFd::from_raw_fd(terminal)
-    };
+    let keyboard = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    pty::grantpt(&keyboard).and_then(|()| pty::unlockpt(&keyboard)).unwrap();
+    let name = pty::ptsname(&keyboard, Vec::new()).unwrap();
+    let terminal =
+        rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty());
+    let (mut keyboard, terminal) = (File::from(keyboard), terminal.unwrap());
     keyboard.write_all(typed.as_bytes()).unwrap();
     let rig = Rig::new();
     let mut command = rig.command("setsid");

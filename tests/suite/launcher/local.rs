@@ -6,7 +6,6 @@ use std::io::Read;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
-use rustix::thread::sched_getaffinity;
 
 use super::rig::{Rig, UNISONO};
 
@@ -137,9 +136,10 @@ fn a_reader_that_has_stopped_does_not_keep_ranks_alive() {
 }
 
 #[test]
+#[cfg_attr(unisono_portable, ignore = "nothing is bound to cores")]
 fn ranks_get_disjoint_cores_when_they_fit() {
     let rig = Rig::new();
-    let cores = sched_getaffinity(None).unwrap().count() as usize;
+    let cores = crate::gauges::allowed_cores().len();
     let shares = |flags: String| {
         let ended = rig.run(&mut rig.script(&flags, "grep Cpus_allowed_list /proc/self/status"));
         ended

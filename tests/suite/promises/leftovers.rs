@@ -17,13 +17,15 @@ const ENDING: &str = "SUITE_ENDING";
 fn assert_nothing_is_named() -> Outcome {
     let maps = fs::read_to_string("/proc/self/maps")?;
     let shared: Vec<_> = maps.lines().filter(|line| line.contains(" rw-s ")).collect();
-    assert!(!shared.is_empty() && shared.iter().all(|line| line.contains("/memfd:")), "{maps}");
+    assert!(!shared.is_empty() && shared.iter().all(|line| line.ends_with("(deleted)")), "{maps}");
     let sockets = fs::read_to_string("/proc/self/net/unix")?;
     for descriptor in fs::read_dir("/proc/self/fd")? {
         let Ok(target) = fs::read_link(descriptor?.path()) else { continue };
         let target = target.to_string_lossy();
-        assert!(!target.starts_with("/dev/shm"), "{target}");
-        if let Some(inode) = target.strip_prefix("socket:[") {
+        assert!(!target.starts_with("/dev/shm") || target.ends_with("(deleted)"), "{target}");
+        if let Some(inode) = target.strip_prefix("socket:[")
+            && !cfg!(unisono_portable)
+        {
             let with_path = format!(" {} /", inode.trim_end_matches(']'));
             assert!(!sockets.contains(&with_path), "{target} has a path");
         }

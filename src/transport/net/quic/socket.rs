@@ -9,7 +9,10 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use quinn_proto::Transmit;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
+use rustix::io::Errno;
 use rustix::net::sockopt;
+
+use crate::sys::socket::{granted_buffer, route_mtu};
 
 /// The most UDP payload in one IPv4 packet, and so in one batch of segments.
 const LARGEST_SEND: usize = 65_507;
@@ -36,8 +39,9 @@ impl Socket {
         if let Ok(unbound) = std::os::unix::net::UnixDatagram::unbound()
             && unbound.set_nonblocking(true).is_ok()
         {
-            // SAFETY: the descriptor is ours, and stays an open socket that is closed on exec.
-            unsafe { libc::dup3(unbound.as_raw_fd(), self.udp.as_raw_fd(), libc::O_CLOEXEC) };
+            // SAFETY: the descriptor is ours, and stays an open socket.
+            unsafe { libc::dup2(unbound.as_raw_fd(), self.udp.as_raw_fd()) };
+            _ = rustix::io::fcntl_setfd(&self.udp, rustix::io::FdFlags::CLOEXEC);
         }
     }
 
@@ -86,44 +90,45 @@ impl AsFd for Socket {
 
 /// Returns the smaller of the sizes granted.
 fn enlarge_buffers(socket: impl AsFd, wanted: usize) -> io::Result<usize> {
-    sockopt::set_socket_recv_buffer_size(&socket, wanted)?;
-    sockopt::set_socket_send_buffer_size(&socket, wanted)?;
+    let receive = sockopt::set_socket_recv_buffer_size(&socket, wanted);
+    match receive.and_then(|()| sockopt::set_socket_send_buffer_size(&socket, wanted)) {
+        // Linux grants what it can, but macOS may refuse.
+        Err(Errno::NOBUFS) if wanted > LARGEST_SEND => return enlarge_buffers(socket, wanted / 2),
+        set => set?,
+    }
     let receive = sockopt::socket_recv_buffer_size(&socket)?;
-    // Linux reports double, the other half being for its own bookkeeping.
-    Ok(receive.min(sockopt::socket_send_buffer_size(&socket)?) / 2)
+    Ok(granted_buffer(receive.min(sockopt::socket_send_buffer_size(&socket)?)).min(wanted))
 }
 
 /// Advice for a host whose limits keep socket buffers small.
 #[cfg(feature = "cli")]
 pub(crate) fn socket_buffer_warning() -> Option<String> {
-    use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+    use socket2::{Domain, Type};
 
     use crate::config::SOCKET_BUFFER;
 
-    let probe =
-        net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+    let probe = socket2::Socket::new(Domain::IPV4, Type::DGRAM, None);
     let granted = enlarge_buffers(probe.ok()?, SOCKET_BUFFER).ok()?;
     (granted < SOCKET_BUFFER).then(|| {
         format!(
             "socket buffers are limited to {} KiB, which slows large transfers between hosts: \
-             run `sysctl -w net.core.rmem_max={SOCKET_BUFFER} net.core.wmem_max={SOCKET_BUFFER}`",
-            granted / 1024
+             run `sysctl -w {}`",
+            granted / 1024,
+            crate::sys::socket::buffer_setting(SOCKET_BUFFER)
         )
     })
 }
 
-/// The most UDP payload that the route to `address` carries in one packet. Sends nothing.
-pub(super) fn route_payload(address: SocketAddr) -> io::Result<usize> {
-    let (mtu, headers) = if let IpAddr::V4(ip) = address.ip().to_canonical() {
-        let probe = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-        probe.connect((ip, address.port()))?;
-        (sockopt::ip_mtu(&probe)?, 20 + 8)
-    } else {
-        let probe = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?;
-        probe.connect(address)?;
-        (sockopt::ipv6_mtu(&probe)?, 40 + 8)
+/// The most UDP payload that the route to `address` carries in one packet, if known. Sends nothing.
+pub(super) fn route_payload(mut address: SocketAddr) -> Option<usize> {
+    address.set_ip(address.ip().to_canonical());
+    let (any, headers): (IpAddr, _) = match address {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), 20 + 8),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), 40 + 8),
     };
-    Ok((mtu as usize).saturating_sub(headers).min(LARGEST_SEND))
+    let probe = UdpSocket::bind((any, 0)).ok()?;
+    probe.connect(address).ok()?;
+    Some(route_mtu(&probe)?.saturating_sub(headers).min(LARGEST_SEND))
 }
 
 /// Reads per poll. Two full buffers take some 60 µs to decrypt and deliver.

@@ -16,6 +16,8 @@ use crate::transport::net::framing::Lane;
 
 /// Every path that QUIC runs on carries this much (RFC 9000, section 14).
 const SMALLEST_DATAGRAM: u16 = 1200;
+/// What an MTU of 1,500 leaves under IPv6.
+const ETHERNET_DATAGRAM: u16 = 1452;
 const LARGEST_DATAGRAM: u16 = 65_507;
 
 /// The most that a peer may send on one lane beyond what this rank has read.
@@ -72,10 +74,12 @@ impl Tuning {
     }
 
     fn transport(&self, peer: SocketAddr) -> Arc<TransportConfig> {
-        let route = route_payload(peer).unwrap_or(0);
-        let datagram = route.clamp(SMALLEST_DATAGRAM.into(), LARGEST_DATAGRAM.into()) as u16;
+        let route = route_payload(peer)
+            .map(|it| it.clamp(SMALLEST_DATAGRAM.into(), LARGEST_DATAGRAM.into()) as u16);
         let mut discovery = MtuDiscoveryConfig::default();
-        discovery.upper_bound(datagram).black_hole_cooldown(BLACK_HOLE_COOLDOWN);
+        discovery
+            .upper_bound(route.unwrap_or(ETHERNET_DATAGRAM))
+            .black_hole_cooldown(BLACK_HOLE_COOLDOWN);
 
         // Every packet is acknowledged by the next one going the other way. The engine, which
         // knows about bytes and replies, decides how long to wait for that.
@@ -87,7 +91,7 @@ impl Tuning {
 
         let mut config = TransportConfig::default();
         config
-            .initial_mtu(datagram)
+            .initial_mtu(route.unwrap_or(SMALLEST_DATAGRAM))
             .mtu_discovery_config(Some(discovery))
             .initial_rtt(INITIAL_RTT)
             .ack_frequency_config(Some(acks))

@@ -5,7 +5,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -23,6 +22,7 @@ use super::Lane;
 use super::handshake::{Channel, Greeting, describe};
 use super::records::Session;
 use crate::error::{Error, ErrorKind};
+use crate::sys::doorbell::{Button, Chime};
 use crate::transport::net::{Credentials, Setup, lock};
 
 /// Waits are counted in this many parts of the peer timeout. A suspension spoils only one.
@@ -74,8 +74,8 @@ pub(super) struct Shared {
     /// By rank.
     pub has_met: Box<[AtomicBool]>,
     pub events: Mutex<Vec<(usize, Event)>>,
-    /// An eventfd, which is written after each event.
-    pub doorbell: OwnedFd,
+    /// It is rung after each event.
+    pub doorbell: (Chime, Button),
 }
 
 /// Dropping it ends the thread.
@@ -115,7 +115,7 @@ impl Drop for Connector {
 }
 
 impl Shared {
-    pub fn new(setup: &Setup, credentials: &Credentials, doorbell: OwnedFd) -> Self {
+    pub fn new(setup: &Setup, credentials: &Credentials, doorbell: (Chime, Button)) -> Self {
         Self {
             has_met: setup.addresses.iter().map(|_| AtomicBool::new(false)).collect(),
             setup: setup.clone(),
@@ -127,8 +127,7 @@ impl Shared {
     }
 
     pub fn ring(&self) {
-        // It fails only if it is rung already.
-        let _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+        self.doorbell.1.press();
     }
 
     fn report(&self, peer: usize, event: Event) {

@@ -10,16 +10,13 @@ mod records;
 mod sender;
 
 use std::collections::HashMap;
-use std::mem::MaybeUninit;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
 use serde::{Deserialize, Serialize};
 
 use self::connector::{Connector, Event, Order, Shared};
@@ -29,6 +26,8 @@ use super::framing::violation;
 use super::{Credentials, GOODBYE, Network, Setup, lock};
 use crate::config::Transport;
 use crate::error::{Error, Result};
+use crate::sys::poller::Poller;
+use crate::sys::{Interest, doorbell};
 use crate::transport::Sink;
 use crate::wire::{Body, Frame};
 
@@ -42,7 +41,7 @@ enum Lane {
     Bulk,
 }
 
-/// What the epoll reports.
+/// What the poller reports.
 #[derive(Clone, Copy)]
 enum Token {
     Doorbell,
@@ -51,14 +50,14 @@ enum Token {
 }
 
 pub(super) struct Tcp {
-    epoll: Arc<OwnedFd>,
+    poller: Arc<Poller>,
     shared: Arc<Shared>,
     sender: Mutex<Sender>,
     /// The only lock that is held while a sink runs.
     receiver: Mutex<Receiver>,
     /// Whether the sender's lock is worth taking in a flush or a poll.
     has_work: AtomicBool,
-    /// Whether a thread may be asleep on the epoll.
+    /// Whether a thread may be asleep on the poller.
     is_awaited: AtomicBool,
     /// Whether there is no other way to any peer.
     pub is_alone: bool,
@@ -79,24 +78,23 @@ impl Lane {
     }
 }
 
-impl From<Token> for EventData {
+impl From<Token> for usize {
     fn from(token: Token) -> Self {
-        Self::new_u64(match token {
-            Token::Doorbell => u64::MAX,
-            Token::Input(peer, lane) => (peer as u64) << 2 | lane as u64,
-            Token::Room(peer, lane) => (peer as u64) << 2 | lane as u64 | 2,
-        })
+        match token {
+            Token::Doorbell => 0,
+            Token::Input(peer, lane) => (peer + 1) << 2 | lane as usize,
+            Token::Room(peer, lane) => (peer + 1) << 2 | lane as usize | 2,
+        }
     }
 }
 
-impl From<EventData> for Token {
-    fn from(data: EventData) -> Self {
-        let word = data.u64();
-        let (peer, lane) = ((word >> 2) as usize, [Lane::Ordered, Lane::Bulk][word as usize & 1]);
-        match word {
-            u64::MAX => Self::Doorbell,
-            _ if word & 2 == 0 => Self::Input(peer, lane),
-            _ => Self::Room(peer, lane),
+impl From<usize> for Token {
+    fn from(key: usize) -> Self {
+        let lane = [Lane::Ordered, Lane::Bulk][key & 1];
+        match (key >> 2).checked_sub(1) {
+            None => Self::Doorbell,
+            Some(peer) if key & 2 == 0 => Self::Input(peer, lane),
+            Some(peer) => Self::Room(peer, lane),
         }
     }
 }
@@ -104,14 +102,13 @@ impl From<EventData> for Token {
 impl Tcp {
     pub fn new(setup: &Setup, listener: TcpListener, credentials: &Credentials) -> Result<Self> {
         let start = || -> std::io::Result<_> {
-            let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-            let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-            epoll::add(&epoll, &doorbell, Token::Doorbell.into(), EventFlags::IN)?;
+            let (poller, doorbell) = (Arc::new(Poller::new()?), doorbell::pair()?);
+            poller.add(&doorbell.0, Token::Doorbell.into(), Interest::Input)?;
             let shared = Arc::new(Shared::new(setup, credentials, doorbell));
             let connector = Connector::start(shared.clone(), listener)?;
-            let sender = Mutex::new(Sender::new(setup.addresses.len(), epoll.clone(), connector));
+            let sender = Mutex::new(Sender::new(setup.addresses.len(), poller.clone(), connector));
             let (receiver, has_work, is_awaited) = Default::default();
-            Ok(Self { epoll, shared, sender, receiver, has_work, is_awaited, is_alone: false })
+            Ok(Self { poller, shared, sender, receiver, has_work, is_awaited, is_alone: false })
         };
         start().map_err(|error| Error::io("set up TCP", error))
     }
@@ -163,7 +160,7 @@ impl Tcp {
             Event::Answered(lane, _) if caller.inboxes[lane as usize].is_some() => {}
             Event::Answered(lane, link) => {
                 let token = Token::Input(peer, lane).into();
-                match epoll::add(&self.epoll, &link.socket, token, EventFlags::IN) {
+                match self.poller.add(&link.socket, token, Interest::Input) {
                     Ok(()) => caller.inboxes[lane as usize] = Some(Inbox::new(link)),
                     Err(error) => {
                         self.lose(receiver, peer, Error::io("watch a socket", error), sink)
@@ -263,20 +260,18 @@ impl Network for Tcp {
     fn poll(&self, sink: &mut dyn Sink) -> bool {
         let receiver = &mut *lock(&self.receiver);
         let mut moved = self.has_work.load(Relaxed) && self.with_sender(Sender::flush_all);
-        let mut room = [MaybeUninit::uninit(); BATCH];
-        let ready = epoll::wait(&self.epoll, &mut room, Some(&Timespec::default()));
-        for event in ready.iter().flat_map(|(ready, _)| ready.iter()) {
+        self.poller.for_each_ready::<BATCH>(|key| {
             moved = true;
-            match Token::from(event.data) {
+            match Token::from(key) {
                 Token::Input(peer, lane) => _ = self.read(receiver, peer, lane, sink),
                 Token::Room(peer, lane) => lock(&self.sender).write(peer, lane),
                 Token::Doorbell => {
-                    let _ = rustix::io::read(&self.shared.doorbell, &mut [0; 8]);
+                    self.shared.doorbell.0.silence();
                     let events = std::mem::take(&mut *lock(&self.shared.events));
                     events.into_iter().for_each(|(peer, it)| self.hear(receiver, peer, it, sink));
                 }
             }
-        }
+        });
         for (peer, cause) in std::mem::take(&mut receiver.silent) {
             moved = true;
             match [Lane::Ordered, Lane::Bulk].map(|lane| self.read(receiver, peer, lane, sink)) {
@@ -304,7 +299,7 @@ impl Network for Tcp {
     }
 
     fn readiness(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.epoll.as_fd()]
+        vec![self.poller.as_fd()]
     }
 
     fn prepare_to_sleep(&self) {

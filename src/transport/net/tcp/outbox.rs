@@ -18,7 +18,7 @@ pub(super) struct Outbox {
     written: usize,
     /// Nothing follows a goodbye.
     is_sealed: bool,
-    /// Whether the socket is full, and the epoll waits for room in it.
+    /// Whether the socket is full, and the poller waits for room in it.
     pub is_blocked: bool,
 }
 

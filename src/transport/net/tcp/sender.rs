@@ -1,14 +1,13 @@
 //! The connections that carry this rank's frames.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
-
-use rustix::event::epoll::{self, EventFlags};
 
 use super::connector::{Connector, Link, Order};
 use super::outbox::Outbox;
 use super::{Lane, Token};
+use crate::sys::Interest;
+use crate::sys::poller::Poller;
 use crate::transport::net::burst::Burst;
 use crate::transport::net::{GOODBYE, marker};
 use crate::wire::{Frame, ServiceId};
@@ -19,7 +18,7 @@ const WORTH_WRITING: usize = 48 << 10;
 const ROOM: usize = 256 << 10;
 
 pub(super) struct Sender {
-    epoll: Arc<OwnedFd>,
+    poller: Arc<Poller>,
     /// `None` once it is closed.
     connector: Option<Connector>,
     peers: Vec<Peer>,
@@ -55,10 +54,10 @@ struct Callee {
 }
 
 impl Sender {
-    pub fn new(size: usize, epoll: Arc<OwnedFd>, connector: Connector) -> Self {
+    pub fn new(size: usize, poller: Arc<Poller>, connector: Connector) -> Self {
         let (queued, held, spare) = Default::default();
         let (connector, peers) = (Some(connector), (0..size).map(|_| Peer::Unknown).collect());
-        Self { epoll, connector, peers, queued, held, since_poll: 0, is_leaving: false, spare }
+        Self { poller, connector, peers, queued, held, since_poll: 0, is_leaving: false, spare }
     }
 
     pub fn order(&self, peer: usize, order: Order) {
@@ -158,13 +157,10 @@ impl Sender {
         let Some(outbox) = &mut callee.outboxes[lane as usize] else { return };
         let outcome = outbox.write(&mut self.spare).and_then(|is_done| {
             match (outbox.socket(), is_done, outbox.is_blocked) {
-                (Some(socket), true, true) => epoll::delete(&self.epoll, socket)?,
-                (Some(socket), false, false) => epoll::add(
-                    &self.epoll,
-                    socket,
-                    Token::Room(peer, lane).into(),
-                    EventFlags::OUT,
-                )?,
+                (Some(socket), true, true) => self.poller.delete(socket)?,
+                (Some(socket), false, false) => {
+                    self.poller.add(socket, Token::Room(peer, lane).into(), Interest::Room)?
+                }
                 _ => {}
             }
             outbox.is_blocked = !is_done;
