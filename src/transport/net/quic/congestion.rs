@@ -28,7 +28,7 @@ struct CappedCubic {
     mtu: u64,
     /// What the path holds.
     path: u64,
-    /// At least what quinn counts.
+    /// At least what quinn counts, but for a probe of the MTU, which it does not report.
     in_flight: u64,
     /// Shared with clones, since quinn lends out no other way to change a controller.
     is_forced_open: Arc<AtomicBool>,
@@ -37,6 +37,8 @@ struct CappedCubic {
 pub(super) struct Factory {
     /// Of this rank's socket. The peer's is probably alike.
     pub capacity: u64,
+    /// The largest MTU that quinn probes for.
+    pub largest: u64,
     /// It has an owner for each peer that has lately been owed much, and one more. A rank that sends to many is
     /// probably one of many that send to each.
     pub shares: Weak<()>,
@@ -101,8 +103,9 @@ impl Controller for CappedCubic {
     }
 
     fn window(&self) -> u64 {
-        let forced =
-            if self.is_forced_open.load(Relaxed) { self.in_flight + 2 * self.mtu } else { 0 };
+        let probe = if self.mtu < self.factory.largest { self.factory.largest } else { 0 };
+        let open = self.in_flight + probe + 2 * self.mtu;
+        let forced = if self.is_forced_open.load(Relaxed) { open } else { 0 };
         self.cubic.window().min(self.ceiling()).max(forced)
     }
 

@@ -76,10 +76,9 @@ impl Tuning {
     fn transport(&self, peer: SocketAddr) -> Arc<TransportConfig> {
         let route = route_payload(peer)
             .map(|it| it.clamp(SMALLEST_DATAGRAM.into(), LARGEST_DATAGRAM.into()) as u16);
+        let largest = route.unwrap_or(ETHERNET_DATAGRAM);
         let mut discovery = MtuDiscoveryConfig::default();
-        discovery
-            .upper_bound(route.unwrap_or(ETHERNET_DATAGRAM))
-            .black_hole_cooldown(BLACK_HOLE_COOLDOWN);
+        discovery.upper_bound(largest).black_hole_cooldown(BLACK_HOLE_COOLDOWN);
 
         // Every packet is acknowledged by the next one going the other way. The engine, which
         // knows about bytes and replies, decides how long to wait for that.
@@ -87,7 +86,7 @@ impl Tuning {
         acks.ack_eliciting_threshold(VarInt::from_u32(0)).max_ack_delay(Some(ACK_DELAY));
 
         let (capacity, shares) = (self.socket_capacity as u64, Arc::downgrade(&self.shares));
-        let congestion = congestion::Factory { capacity, shares };
+        let congestion = congestion::Factory { capacity, largest: largest.into(), shares };
 
         let mut config = TransportConfig::default();
         config
