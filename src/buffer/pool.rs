@@ -58,6 +58,8 @@ struct FreeSpace {
     cached_bytes: usize,
     /// Offsets, by class.
     buddies: [BTreeSet<usize>; CLASSES],
+    /// Those from here up hold zeros. It stays 0 where memory can be discarded.
+    clean_from: usize,
     used_bytes: usize,
     /// How many blocks have been freed, in all and by the last trim.
     frees: u64,
@@ -108,6 +110,7 @@ impl Pool {
             cached: [const { VecDeque::new() }; _],
             cached_bytes: 0,
             buddies: [const { BTreeSet::new() }; _],
+            clean_from: 0,
             used_bytes: 0,
             frees: 0,
             frees_at_trim: 0,
@@ -153,11 +156,12 @@ impl Pool {
             };
             free.used_bytes += size;
             free.cached_bytes -= cached.map_or(0, |_| size);
+            let is_dirty = cached.is_some() || offset < free.clean_from;
             drop(free);
             let block = Block { pool: self, offset, size };
-            match (contents, cached) {
-                (Contents::Zeros, Some(_)) => block.region().slice(0..len).zero(),
-                (Contents::Dense, None) => {
+            match (contents, is_dirty) {
+                (Contents::Zeros, true) => block.region().slice(0..len).zero(),
+                (Contents::Dense, false) => {
                     memory::populate_with_huge_pages(block.region().slice(0..len))
                 }
                 _ => {}
@@ -209,12 +213,16 @@ impl Pool {
         let wipe = |offset: usize, size: usize| {
             let block = self.whole().slice(offset..offset + size);
             // SAFETY: nobody uses the block, and a block's regions do not outlive it.
-            if size < page || unsafe { memory::discard(block) }.is_err() {
+            if CAN_DISCARD && (size < page || unsafe { memory::discard(block) }.is_err()) {
                 block.zero();
             }
         };
         wipe(offset, 1 << class);
         let mut free = self.free.lock().unwrap();
+        if !CAN_DISCARD {
+            // To zero it now would give memory, for good, to pages that were never touched.
+            free.clean_from = free.clean_from.max(offset + (1 << class));
+        }
         while free.buddies[class].remove(&(offset ^ 1 << class)) {
             (offset, class) = (offset & !(1 << class), class + 1);
             if 1 << class == page {
@@ -288,11 +296,26 @@ mod tests {
     }
 
     #[test]
+    fn to_free_a_large_block_touches_none_of_it_and_its_parts_then_hold_zeros() {
+        let pool = pool();
+        let large = pool.allocate(2 * MOST_CACHED, Contents::Zeros, Claimant::User).unwrap();
+        let offset = large.offset;
+        large.region().slice(0..100).write(&[1; 100]);
+        drop(large);
+        assert!(resident(pool) < MOST_CACHED);
+        let _below = pool.allocate(MOST_CACHED, Contents::Any, Claimant::User).unwrap();
+        let part = pool.allocate(MOST_CACHED / 2 + 1, Contents::Zeros, Claimant::User).unwrap();
+        assert_eq!(part.offset, offset);
+        assert!(part.region().slice(0..100).read(|bytes| bytes == [0; 100]));
+    }
+
+    #[test]
+    #[cfg_attr(unisono_portable, ignore = "memory is not given back")]
     fn a_block_in_use_outlasts_an_older_and_larger_one() {
         let pool = pool();
         drop(pool.allocate(200 << 20, Contents::Any, Claimant::User));
         drop(dirty(pool, 1 << 20));
-        assert_eq!(resident(pool) >> 20, 1);
+        assert_eq!(resident(pool), 1 << 20);
     }
 
     #[test]

@@ -93,6 +93,7 @@ fn a_part_is_not_reused_under_a_live_origin() {
 }
 
 #[test]
+#[cfg_attr(unisono_portable, ignore = "a part that is reused has all its pages touched")]
 fn parts_return_to_the_pool_freed_or_dropped() {
     everywhere(5, async |world| {
         // These are never touched. Forty of them are more than the pool's 56 GiB.
