@@ -74,10 +74,9 @@ async fn swap(meetings: &mut [Meeting]) -> Vec<Vec<u64>> {
     let owner = |card: shm::Card| {
         let mut first = [0];
         File::from(card.segment).read_exact_at(&mut first, 0).unwrap();
-        assert_eq!(
-            (u64::from(first[0]), card.pid),
-            (card.inbox, if cfg!(unisono_portable) { 0 } else { std::process::id() })
-        );
+        assert_eq!(u64::from(first[0]), card.inbox);
+        // That back end cannot tell who made a socket, and has no use for the number.
+        assert!(cfg!(unisono_portable) || card.pid == std::process::id());
         card.inbox
     };
     let hands = join_all(meetings.iter_mut().map(|meeting| meeting.exchange(card(meeting.rank))));

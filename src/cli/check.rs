@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::placement::own_name;
 use crate::op::{Max, Sum};
+use crate::sys::memory::CAN_READ_PROCESS;
 use crate::transport::net::socket_buffer_warning;
 use crate::{Buffer, Communicator, Route, Transport};
 
@@ -184,7 +185,7 @@ fn echo(world: &Communicator, peer: usize, length: usize) -> Result<()> {
 /// What slows this rank's host down, a line for each.
 fn warnings(world: &Communicator, hosts: &[Vec<usize>]) -> String {
     let buffers = socket_buffer_warning().filter(|_| hosts.len() > 1);
-    let single_copy = (!world.has_single_copy()).then(|| {
+    let single_copy = (CAN_READ_PROCESS && !world.has_single_copy()).then(|| {
         "ranks cannot read each other's memory, so large messages outside a Buffer are \
          copied twice: see kernel.yama.ptrace_scope, a container's seccomp profile, and \
          UNISONO_SINGLE_COPY"

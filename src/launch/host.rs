@@ -3,6 +3,7 @@
 //! Only the tasks that it spawns wait for the launcher, so it can always deliver a signal.
 
 use std::collections::{HashMap, HashSet};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -253,12 +254,12 @@ fn listen() -> io::Result<(String, Binding, UnixListener)> {
     Ok((name, binding, UnixListener::from_std(listener.into())?))
 }
 
-/// An abstract socket has no permissions, so the caller's user is checked instead.
+/// The socket may have no permissions, so the caller's user is checked instead.
 async fn identify(
     mut socket: UnixStream,
     reports: mpsc::Sender<Report>,
 ) -> io::Result<(usize, UnixStream)> {
-    if socket.peer_cred()?.uid() != geteuid().as_raw() {
+    if socket::peer_of(socket.as_fd())?.user != geteuid().as_raw() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     let Hello { version, rank } = message::read(&mut socket).await?;

@@ -10,6 +10,8 @@ use rustix::fs;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
+#[cfg(feature = "cli")]
+pub(crate) use super::os::segment::CAN_READ_PROCESS;
 pub(crate) use super::os::segment::{
     CAN_DISCARD, LARGEST_SEGMENT, admit_siblings, create_segment, discard, populate,
     populate_with_huge_pages, read_process,

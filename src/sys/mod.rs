@@ -21,7 +21,7 @@ pub(crate) mod socket;
 mod stores;
 pub(crate) mod sync;
 
-pub(crate) use os::{pipe, poller, process, timer};
+pub(crate) use os::{flag, pipe, poller, process, timer};
 
 /// What a [`poller::Poller`] waits for. It reports a descriptor for as long as that holds.
 #[derive(Clone, Copy)]

@@ -30,6 +30,9 @@ impl Poller {
         Ok(epoll::delete(&self.0, source)?)
     }
 
+    /// Stops being readable for the sake of descriptors that are ready no longer. An epoll does so itself.
+    pub fn refresh(&self) {}
+
     /// Shows `visit` the keys of up to `MOST` that are ready. It does not wait.
     #[inline]
     pub fn for_each_ready<const MOST: usize>(&self, mut visit: impl FnMut(usize)) {

@@ -12,6 +12,9 @@ use crate::region::Region;
 pub(crate) const LARGEST_SEGMENT: usize = 64 << 30;
 /// Whether [`discard`] can succeed.
 pub(crate) const CAN_DISCARD: bool = true;
+/// Whether [`read_process`] can.
+#[cfg(feature = "cli")]
+pub(crate) const CAN_READ_PROCESS: bool = true;
 
 /// `MADV_COLLAPSE`, from Linux 6.1 on.
 const COLLAPSE: libc::c_int = 25;

@@ -11,7 +11,7 @@ pub(crate) fn current() -> Option<u32> {
 }
 
 pub(crate) fn bind(_processors: &[usize]) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+    Err(io::Error::new(io::ErrorKind::InvalidInput, "this system binds no thread to a core"))
 }
 
 pub(crate) fn bindable() -> Vec<Vec<usize>> {

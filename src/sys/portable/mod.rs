@@ -1,6 +1,7 @@
 //! The back end for macOS, from POSIX and the `polling` crate. `--cfg unisono_portable` selects it on Linux.
 
 pub(crate) mod cores;
+pub(crate) mod flag;
 mod folder;
 pub(crate) mod pipe;
 pub(crate) mod poller;

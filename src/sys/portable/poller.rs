@@ -23,12 +23,18 @@ impl Poller {
         };
         // The crate may remember a closed descriptor that had this number.
         _ = self.delete(&source);
-        // SAFETY: epoll and kqueue both forget a descriptor that is closed, and only keys come back.
+        // SAFETY: the crate asks for a `delete` before the source closes. But epoll and kqueue both
+        // forget a descriptor that is closed, and only keys come back, so no closed one is used.
         unsafe { self.0.add_with_mode(&source.as_fd(), event, PollMode::Level) }
     }
 
     pub fn delete(&self, source: impl AsFd) -> io::Result<()> {
         self.0.delete(source)
+    }
+
+    /// A kqueue counts an event that has passed, until it is asked for its events.
+    pub fn refresh(&self) {
+        self.for_each_ready::<8>(drop);
     }
 
     pub fn for_each_ready<const MOST: usize>(&self, visit: impl FnMut(usize)) {

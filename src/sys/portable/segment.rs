@@ -13,6 +13,8 @@ use crate::region::Region;
 /// macOS keeps a record for every few gigabytes of it, and a laptop has little more memory.
 pub(crate) const LARGEST_SEGMENT: usize = 16 << 30;
 pub(crate) const CAN_DISCARD: bool = false;
+#[cfg(feature = "cli")]
+pub(crate) const CAN_READ_PROCESS: bool = false;
 
 /// It heads the segment, since macOS gives none a device or an inode.
 type Identity = [u64; 2];

@@ -56,6 +56,7 @@ impl Alarm {
         if deadline != setting.rings_at {
             self.start_timer(&mut setting, now, deadline);
         }
+        self.poller.refresh();
     }
 
     /// Sees to it that a sleeper, if there can be one, wakes by `deadline`.

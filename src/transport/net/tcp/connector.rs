@@ -22,7 +22,7 @@ use super::Lane;
 use super::handshake::{Channel, Greeting, describe};
 use super::records::Session;
 use crate::error::{Error, ErrorKind};
-use crate::sys::doorbell::{Button, Chime};
+use crate::sys::flag::Flag;
 use crate::transport::net::{Credentials, Setup, lock};
 
 /// Waits are counted in this many parts of the peer timeout. A suspension spoils only one.
@@ -74,8 +74,8 @@ pub(super) struct Shared {
     /// By rank.
     pub has_met: Box<[AtomicBool]>,
     pub events: Mutex<Vec<(usize, Event)>>,
-    /// It is rung after each event.
-    pub doorbell: (Chime, Button),
+    /// It is raised after each event.
+    pub doorbell: Flag,
 }
 
 /// Dropping it ends the thread.
@@ -115,7 +115,7 @@ impl Drop for Connector {
 }
 
 impl Shared {
-    pub fn new(setup: &Setup, credentials: &Credentials, doorbell: (Chime, Button)) -> Self {
+    pub fn new(setup: &Setup, credentials: &Credentials, doorbell: Flag) -> Self {
         Self {
             has_met: setup.addresses.iter().map(|_| AtomicBool::new(false)).collect(),
             setup: setup.clone(),
@@ -127,7 +127,7 @@ impl Shared {
     }
 
     pub fn ring(&self) {
-        self.doorbell.1.press();
+        self.doorbell.raise();
     }
 
     fn report(&self, peer: usize, event: Event) {

@@ -26,8 +26,9 @@ use super::framing::violation;
 use super::{Credentials, GOODBYE, Network, Setup, lock};
 use crate::config::Transport;
 use crate::error::{Error, Result};
+use crate::sys::Interest;
+use crate::sys::flag::Flag;
 use crate::sys::poller::Poller;
-use crate::sys::{Interest, doorbell};
 use crate::transport::Sink;
 use crate::wire::{Body, Frame};
 
@@ -102,8 +103,8 @@ impl From<usize> for Token {
 impl Tcp {
     pub fn new(setup: &Setup, listener: TcpListener, credentials: &Credentials) -> Result<Self> {
         let start = || -> std::io::Result<_> {
-            let (poller, doorbell) = (Arc::new(Poller::new()?), doorbell::pair()?);
-            poller.add(&doorbell.0, Token::Doorbell.into(), Interest::Input)?;
+            let (poller, doorbell) = (Arc::new(Poller::new()?), Flag::new()?);
+            poller.add(&doorbell, Token::Doorbell.into(), Interest::Input)?;
             let shared = Arc::new(Shared::new(setup, credentials, doorbell));
             let connector = Connector::start(shared.clone(), listener)?;
             let sender = Mutex::new(Sender::new(setup.addresses.len(), poller.clone(), connector));
@@ -266,7 +267,7 @@ impl Network for Tcp {
                 Token::Input(peer, lane) => _ = self.read(receiver, peer, lane, sink),
                 Token::Room(peer, lane) => lock(&self.sender).write(peer, lane),
                 Token::Doorbell => {
-                    self.shared.doorbell.0.silence();
+                    self.shared.doorbell.lower();
                     let events = std::mem::take(&mut *lock(&self.shared.events));
                     events.into_iter().for_each(|(peer, it)| self.hear(receiver, peer, it, sink));
                 }
