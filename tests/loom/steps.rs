@@ -63,7 +63,9 @@ pub fn take_step(ranks: &[Rank], own: usize, step: u32) {
 
 #[test]
 fn a_half_is_not_written_again_while_it_is_read() {
-    check(2, || together(2, |ranks: &[Rank; 2], own| (1..=3).for_each(|it| take_step(ranks, own, it))));
+    check(2, || {
+        together(2, |ranks: &[Rank; 2], own| (1..=3).for_each(|it| take_step(ranks, own, it)))
+    });
 }
 
 #[test]

@@ -20,11 +20,19 @@ pub mod sync {
         }
 
         pub fn load(&self, order: Ordering) -> u64 {
-            if order == SeqCst { self.0.fetch_add(0, Ordering::Acquire) } else { self.0.load(order) }
+            if order == SeqCst {
+                self.0.fetch_add(0, Ordering::Acquire)
+            } else {
+                self.0.load(order)
+            }
         }
 
         pub fn store(&self, value: u64, order: Ordering) {
-            if order == SeqCst { _ = self.0.swap(value, Ordering::Release) } else { self.0.store(value, order) }
+            if order == SeqCst {
+                _ = self.0.swap(value, Ordering::Release)
+            } else {
+                self.0.store(value, order)
+            }
         }
     }
 

@@ -34,7 +34,9 @@ fn each_tile_of_a_collective_is_done_once_and_seen_by_its_owner() {
 fn a_late_claim_takes_nothing_from_the_next_message() {
     loom::model(|| {
         let count = Arc::new(TileCount::default());
-        let claim_all = |count: &TileCount, generation| (0..).take_while(|_| count.claim(generation, 1)).count();
+        let claim_all = |count: &TileCount, generation| {
+            (0..).take_while(|_| count.claim(generation, 1)).count()
+        };
         let first = count.open(2).unwrap();
         assert_eq!(count.open(5), None);
         let peer = count.clone();

@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "shared with the suite")]
 #[path = "../suite/promises/board.rs"]
 mod board;
+#[allow(dead_code, reason = "shared with the suite")]
 #[path = "../suite/gauges.rs"]
 mod gauges;
 #[allow(dead_code, reason = "shared with the suite")]

@@ -237,6 +237,7 @@ fn the_index_of_a_kubernetes_job_is_the_rank() {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn two_torchrun_jobs_of_one_user_keep_apart() {
     let ports = [Port::new(), Port::new()];
     let first = ManualJob::torchrun(2, &ports[0]);
@@ -274,6 +275,7 @@ fn await_unix_listener(rank: &Rank) {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn a_job_on_one_host_opens_no_outside_socket() {
     let loopback = format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 1]));
     for (virtual_hosts, expected) in [(1, HashSet::new()), (2, HashSet::from([loopback]))] {

@@ -108,6 +108,7 @@ fn idle_ranks_hold_little_shared_memory() {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn a_dead_ranks_buffers_are_returned() {
     mortal(2, Wiring::Shm).run(async |world| {
         let own = fs::metadata(crate::gauges::segment())?.ino();

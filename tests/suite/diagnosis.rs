@@ -169,6 +169,7 @@ fn idle(world: &World) {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn an_idle_communicator_with_its_name_and_logbook_takes_under_4_kib() {
     let rig = Rig::new();
     let ended = rig.run(&mut job(&rig, "idle", "-n 1"));

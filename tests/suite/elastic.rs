@@ -271,6 +271,7 @@ async fn pod() -> Outcome {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn an_evicted_rank_frees_the_others_and_cannot_reach_their_data() {
     for wiring in Wiring::ALL {
         let job = mortal(3, wiring)
@@ -409,6 +410,7 @@ async fn host_a_guest(comm: &Communicator, host: usize) -> Outcome {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn random_kills_stops_and_joins() {
     Wiring::ALL.into_iter().for_each(|wiring| kills_stops_and_joins(25, wiring));
 }

@@ -88,6 +88,7 @@ fn joins_leak_nothing(count: usize) {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn joins_in_turn_leak_nothing() {
     joins_leak_nothing(40);
 }

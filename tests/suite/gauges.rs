@@ -19,7 +19,11 @@ pub fn cpu_time() -> Duration {
 }
 
 /// In bytes, shared pages included: `VmRSS` is what is resident now, and `VmHWM` the most so far.
+/// It is 0 on macOS, so the tests check no bound there.
 pub fn memory(field: &str) -> usize {
+    if cfg!(target_os = "macos") {
+        return 0;
+    }
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10

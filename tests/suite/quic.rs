@@ -44,6 +44,7 @@ async fn check_a_sum(world: &World, len: usize) -> Outcome {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn garbage_datagrams_disturb_no_job() {
     Job::new(3).wiring(Wiring::Quic).run(async |world| {
         let (stranger, target) = (UdpSocket::bind("127.0.0.1:0")?, own_address());
@@ -91,6 +92,7 @@ fn call_as_a_stranger(target: SocketAddr) -> Result<ConnectionError, unisono::Bo
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn a_caller_without_the_secret_is_refused_and_disturbs_no_job() {
     Job::new(2).wiring(Wiring::Quic).run(async |world| {
         for len in [1, 100_000] {

@@ -62,7 +62,9 @@ impl Part {
 #[test]
 fn ranks_on_the_host_exclude_each_other() {
     check(3, || together(2, |part: &Part, rank| part.lock_unaided(rank, Exclusive)));
-    check(3, || together(2, |part: &Part, rank| part.lock_unaided(rank, [Shared, Exclusive][rank])));
+    check(3, || {
+        together(2, |part: &Part, rank| part.lock_unaided(rank, [Shared, Exclusive][rank]))
+    });
 }
 
 #[test]

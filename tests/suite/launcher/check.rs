@@ -32,6 +32,7 @@ fn each_transport_in_use_is_measured() {
 }
 
 #[test]
+#[cfg_attr(unisono_portable, ignore = "there is no single copy")]
 fn a_refused_single_copy_is_warned_of_once() {
     let rig = Rig::new();
     let ended = rig.run(&mut rig.unisono("check -n 3 -x UNISONO_SINGLE_COPY=off"));

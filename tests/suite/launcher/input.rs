@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::thread;
 
@@ -43,6 +44,10 @@ fn what_rank_0_does_not_read_is_left_for_the_next_command() {
     let bytes: Vec<u8> = (0..400_000u32).map(|index| (index % 251) as u8).collect();
     for flags in ["-n 2", "--hosts a,b"] {
         for mut source in sources(&rig, &bytes) {
+            // That back end cannot tell how much of its input a remote rank has read.
+            if cfg!(unisono_portable) && flags.starts_with("--hosts") {
+                continue;
+            }
             let mut seen = Vec::new();
             for count in [0, 5, 0, 300_000] {
                 let mut command = rig.script(flags, &format!("head -c {count}"));
@@ -78,17 +83,20 @@ fn on_a_terminal(typed: &str, script: &str) -> Ended {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "needs setsid")]
 fn what_is_typed_ahead_is_left_for_the_shell() {
     let script = r#""$0" run -n 2 sleep 0.2; "$0" run -n 1 head -n 1; sed 's/^/shell: /'"#;
     assert_eq!(on_a_terminal("a\nb\n\x04\x04\x04", script).out, "a\nshell: b\n");
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "needs setsid")]
 fn a_remote_rank_0_reads_the_terminal() {
     assert_eq!(on_a_terminal("a\nb\n\x04", r#""$0" run --hosts a cat"#).lines(), ["a", "b"]);
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "needs setsid")]
 fn a_job_in_the_background_leaves_the_terminal_alone() {
     let script = r#"set -m; "$0" run -n 1 timeout 0.3 cat & wait; sed 's/^/shell: /'"#;
     assert_eq!(on_a_terminal("a\n\x04\x04", script).out, "shell: a\n");

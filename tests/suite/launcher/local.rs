@@ -116,6 +116,7 @@ fn lines_stay_whole_and_carry_their_rank() {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "needs /dev/full")]
 fn a_closed_or_full_output_ends_the_job() {
     let rig = Rig::new();
     let mut job = rig.start(rig.unisono("run -n 2 yes").stdout(Stdio::piped()));

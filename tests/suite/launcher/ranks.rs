@@ -191,6 +191,7 @@ fn a_program_launches_itself_from_an_interactive_shell_of_slurm() {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn a_killed_rank_is_named_rather_than_those_that_miss_it() {
     let rig = Rig::new();
     let job = rig.start(&mut job(&rig, "stuck", "-n 3"));
@@ -214,6 +215,7 @@ fn nobody_waits_for_a_rank_that_has_exited() {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "needs setsid")]
 fn ranks_in_a_session_of_their_own_still_die_with_the_launcher() {
     for placement in ["-n 3", TWO_HOSTS] {
         let rig = Rig::new();

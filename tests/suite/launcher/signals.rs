@@ -29,6 +29,7 @@ fn ctrl_c_reaches_each_rank_once_and_a_second_kills() {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn ctrl_z_stops_the_ranks_until_the_launcher_continues() {
     let rig = Rig::new();
     let job = rig.start(&mut rig.script("-n 2", "echo $$; exec sleep 300"));

@@ -57,6 +57,7 @@ fn is_running(pid: &str) -> bool {
 }
 
 #[test]
+#[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn nothing_outlives_a_job() {
     for ending in ["finalize", "kill a rank", "kill the supervisor"] {
         for (runtime, wiring) in Runtime::ALL.into_iter().zip(Wiring::ALL) {
