@@ -13,13 +13,8 @@ mod op;
 mod region;
 #[path = "../../src/transport/shm/ring.rs"]
 mod ring;
-#[path = "../../src/sys"]
-mod sys {
-    pub(crate) mod copy;
-    pub(crate) mod prefetch;
-    mod stores;
-    pub(crate) mod sync;
-}
+#[path = "../../src/sys/mod.rs"]
+mod sys;
 
 mod kernels;
 mod requests;

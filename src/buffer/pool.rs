@@ -211,10 +211,10 @@ impl Pool {
     fn clear(&self, mut offset: usize, mut class: usize) {
         let page = rustix::param::page_size();
         let wipe = |offset: usize, size: usize| {
-            let block = self.whole().slice(offset..offset + size);
             // SAFETY: nobody uses the block, and a block's regions do not outlive it.
-            if CAN_DISCARD && (size < page || unsafe { memory::discard(block) }.is_err()) {
-                block.zero();
+            let discard = || unsafe { memory::discard(self.file(), offset, size) };
+            if CAN_DISCARD && (size < page || discard().is_err()) {
+                self.whole().slice(offset..offset + size).zero();
             }
         };
         wipe(offset, 1 << class);

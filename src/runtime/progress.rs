@@ -21,7 +21,7 @@ use crate::actor::{Actor, Attention, Budget, State, Turn};
 use crate::config::Config;
 use crate::diagnostics::overdue;
 use crate::diagnostics::pending::{Identity, Pending};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::failure::CHECK_PERIOD;
 use crate::failure::probe;
 use crate::sys::doorbell::Button;
@@ -100,7 +100,7 @@ impl Progress {
             let (report, pinned) = mpsc::channel();
             let owner = endpoint.clone();
             let run = move || {
-                let _ = report.send(core.map_or(Ok(()), cpu::pin));
+                let _ = report.send(core.map_or(Ok(()), pin));
                 Driver::new(&owner, index).run();
             };
             let builder = thread::Builder::new().name(format!("unisono-{index}"));
@@ -434,6 +434,14 @@ impl<'a> Driver<'a> {
             });
         }
     }
+}
+
+/// Confines the calling thread to `core`.
+fn pin(core: usize) -> Result<()> {
+    cpu::bind(&[core]).map_err(|error| {
+        let cause = format!("cannot pin a progress thread to core {core}: {error}");
+        Error::new(ErrorKind::Config, cause).caused_by(error)
+    })
 }
 
 /// Checks an actor for a stall, and gives its operations that have become overdue.

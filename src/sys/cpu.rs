@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub(crate) use super::os::cores::{allowed, bind, bindable, current};
-use crate::error::{Error, ErrorKind, Result};
 
 /// How many cores the host has.
 pub(crate) fn online() -> usize {
@@ -24,15 +23,4 @@ pub(crate) fn system_call_time() -> Duration {
         (0..16).map(time_one).min().unwrap_or_default()
     });
     *TIME
-}
-
-/// Confines the calling thread to `core`.
-pub(crate) fn pin(core: usize) -> Result<()> {
-    bind(&[core]).map_err(|error| {
-        Error::new(
-            ErrorKind::Config,
-            format!("cannot pin a progress thread to core {core}: {error}"),
-        )
-        .caused_by(error)
-    })
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice};
 use rustix::process::{PTracer, getppid, set_ptracer};
 
@@ -48,9 +48,10 @@ pub(crate) fn keep_from_dumps_and_forks(mapped: Region) -> io::Result<()> {
 ///
 /// # Safety
 /// Nothing refers to those bytes.
-pub(crate) unsafe fn discard(pages: Region) -> io::Result<()> {
-    // SAFETY: mapped (invariant R), and unused by the caller's promise.
-    Ok(unsafe { mm::madvise(pages.as_ptr().cast(), pages.len(), Advice::LinuxRemove) }?)
+pub(crate) unsafe fn discard(segment: BorrowedFd<'_>, start: usize, len: usize) -> io::Result<()> {
+    // Not `MADV_REMOVE`, for which qemu reports success and does nothing.
+    let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(fs::fallocate(segment, hole, start as u64, len as u64)?)
 }
 
 /// Lets this process's launcher and the ranks under it read its memory, where Yama would forbid that.

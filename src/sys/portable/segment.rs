@@ -59,7 +59,7 @@ pub(crate) fn keep_from_dumps_and_forks(_mapped: Region) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) unsafe fn discard(_pages: Region) -> io::Result<()> {
+pub(crate) unsafe fn discard(_: BorrowedFd<'_>, _start: usize, _len: usize) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
