@@ -257,15 +257,28 @@ impl<Q: DeserializeOwned, A: Serialize> FusedStream for Requests<Q, A> {
 
 impl<Q, A> Drop for Requests<Q, A> {
     fn drop(&mut self) {
-        let (Some(mut next), id) = (self.next.take(), self.id) else { return };
+        let (Some(next), id) = (self.next.take(), self.id) else { return };
+        let next = Forsaken(Some(next));
         self.comm.tell_calls(move |calls, peers| {
             calls.stop_listening(peers, id);
             // Its own command came before this one, so it has ended by now, one way or the other.
-            match next.has_failed() {
-                true => next.forsake(),
-                false => next.take().into_iter().for_each(|request| calls.enqueue(peers, request)),
-            }
+            next.arrived().into_iter().for_each(|request| calls.enqueue(peers, request));
         });
+    }
+}
+
+/// A dropped stream's last wait. Nobody hears of its failure, even if a closed actor just drops it.
+struct Forsaken(Option<Request<Arrived>>);
+
+impl Forsaken {
+    fn arrived(mut self) -> Option<Arrived> {
+        self.0.take_if(|next| !next.has_failed())?.take().ok()
+    }
+}
+
+impl Drop for Forsaken {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Request::forsake);
     }
 }
 
