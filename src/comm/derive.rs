@@ -13,6 +13,8 @@ use crate::wire::{Context, Kind};
 
 /// [`Context::keyed`]'s purpose for scopes.
 const SCOPE: u8 = 0;
+#[cfg(feature = "abi")]
+const GROUP: u8 = 0x47;
 
 /// A communicator and its scopes, which close together. A scope cannot close sooner: one rank might
 /// then open it anew while another still counts its calls.
@@ -138,5 +140,17 @@ impl Communicator {
         };
         let actor = self.family.scopes.lock().unwrap().entry(context).or_insert_with(open).clone();
         Self { actor, ..self.clone() }
+    }
+}
+
+#[cfg(feature = "abi")]
+impl Communicator {
+    /// A communicator that only the ranks of `group` make, this one among them. They pass the same
+    /// `key`, which is new to the job. The job's first communicator must still be open.
+    pub(crate) fn among(&self, group: crate::topology::Group, key: u64) -> Result<Self> {
+        let endpoint = &self.actor.endpoint;
+        let members = Members::new(endpoint, group).expect("this rank is in the group");
+        let (context, root) = (Context::WORLD.keyed(GROUP, key), Context::WORLD);
+        Self::heading(Actor::open(endpoint, members.into(), context, root), None).dup().wait()
     }
 }

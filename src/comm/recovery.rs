@@ -201,3 +201,20 @@ impl Communicator {
         std::panic::resume_unwind(Box::new(abort))
     }
 }
+
+#[cfg(feature = "abi")]
+impl Communicator {
+    /// Fails if the communicator is known to be poisoned or revoked.
+    pub(crate) fn health(&self) -> Request<()> {
+        let command = |(): &mut (), ticket| {
+            let answer = |_: &mut _, peers: &Peers, usable: Result<()>, ticket| {
+                peers.finish(
+                    ticket,
+                    usable.map(|()| crate::actor::Outcome::Value(Box::new(()), None)),
+                );
+            };
+            Command::ServiceCall(Box::new(answer), ticket)
+        };
+        Request::start(&self.actor, "health", (), command, |(), _| Ok(()))
+    }
+}

@@ -14,13 +14,14 @@ use crate::config::{Secret, Transport, Variables};
 use crate::error::{Error, Result};
 
 /// Variables that mean something else to a rank than to its launcher, so are never passed on.
-pub(crate) const RESERVED: [&str; 9] = [
+pub(crate) const RESERVED: [&str; 10] = [
     "UNISONO_RANK",
     "UNISONO_RANKS",
     "UNISONO_SIZE",
     "UNISONO_SECRET",
     "UNISONO_COORDINATOR",
     "UNISONO_REJOIN",
+    "UNISONO_INTERNAL_PARENT",
     "UNISONO_INTERNAL_RESTARTS",
     "UNISONO_INTERNAL_TETHER",
     "UNISONO_INTERNAL_TRACE",

@@ -49,6 +49,10 @@ pub(crate) struct Claim(pub u64);
 pub(crate) enum Target {
     /// Writes it to the start of the region.
     Within(Region),
+    /// The same by MPI's rules. A message that is too long is dropped, and reported as if probed. A
+    /// patient receive stays posted when its senders leave, though not when they fail.
+    #[cfg_attr(not(feature = "abi"), allow(dead_code))]
+    AtMost { room: Region, is_patient: bool },
     /// Writes it to the region, which it must fill.
     Exactly(Region),
     /// Puts it in a new buffer. A message longer than `limit` bytes is an error, and is dropped.
@@ -84,11 +88,16 @@ impl<Ticket> Queued for Receive<Ticket> {
 }
 
 impl<Ticket> Receive<Ticket> {
+    pub(super) fn outlasts(&self, departure: &Error) -> bool {
+        matches!(self.target, Target::AtMost { is_patient: true, .. })
+            && departure.kind() == ErrorKind::PeerLeft
+    }
+
     /// Whether this receive can take the message.
     #[inline]
     pub(super) fn check(&self, envelope: &Envelope) -> Result<()> {
         let fits = match self.target {
-            Target::Within(region) => envelope.len <= region.len(),
+            Target::Within(room) | Target::AtMost { room, .. } => envelope.len <= room.len(),
             Target::Exactly(region) => envelope.len == region.len(),
             Target::Fresh { .. } => true,
             Target::Probe | Target::Claim | Target::Discard => return Ok(()),
@@ -139,7 +148,9 @@ impl<Ticket> Receive<Ticket> {
     pub(super) fn landing(&self, envelope: Envelope) -> Result<Receipt> {
         let Envelope { source, len, .. } = envelope;
         match self.target {
-            Target::Within(region) | Target::Exactly(region) => {
+            Target::Within(region)
+            | Target::AtMost { room: region, .. }
+            | Target::Exactly(region) => {
                 Ok(Receipt { envelope, region: region.slice(0..len), fresh: None })
             }
             Target::Fresh { align, limit } if len <= limit.min(MAX_MESSAGE) => {

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use memory::Action;
 pub use raw::WindowLock;
-pub(crate) use raw::{RawWindow, Span};
+pub(crate) use raw::{Backing, RawWindow, Span};
 pub use update::{Atomic, AtomicOperator};
 pub(crate) use update::{Number, Update};
 #[cfg(feature = "abi")]
@@ -86,7 +86,34 @@ impl Communicator {
     /// It runs to its end, and the window is dropped.
     pub fn win_allocate<T: Element>(&self, len: usize) -> Request<Window<T>> {
         let typed = |raw| Window { raw, element: PhantomData };
-        RawWindow::allocate(self, ElementType::of::<T>(), len, typed)
+        RawWindow::create(self, "win_allocate", ElementType::of::<T>(), Backing::Zeros(len), typed)
+    }
+
+    /// As [`win_allocate`](Self::win_allocate), but this rank's part is `buffer`. The window keeps it
+    /// for good, so [`get`](Window::get) what you need before you free that.
+    ///
+    /// The call copies a buffer that is not in shared memory, as a short one is not, or whose ends are
+    /// not on 8-byte boundaries.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> unisono::Result<()> {
+    /// # let world = unisono::init().await?;
+    /// let squares = world.win_create((0..100_000u64).map(|it| it * it).collect()).await?;
+    /// assert_eq!(squares.get(0, 300, 1).await?[0], 90_000);
+    /// squares.free().await?;
+    /// # world.finalize().await }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`win_allocate`](Self::win_allocate).
+    ///
+    /// # Dropping
+    /// It runs to its end, and the window is dropped.
+    pub fn win_create<T: Element>(&self, buffer: crate::buffer::Buffer<T>) -> Request<Window<T>> {
+        let typed = |raw| Window { raw, element: PhantomData };
+        // SAFETY: the backing keeps the buffer, and never looks into it.
+        let backing = Backing::Owned(unsafe { buffer.region() }, Box::new(buffer));
+        RawWindow::create(self, "win_create", ElementType::of::<T>(), backing, typed)
     }
 }
 

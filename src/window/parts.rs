@@ -5,7 +5,11 @@
 //! A part's block stays allocated until every rank on its host has died or has said that it lets go.
 //! A rank says so only once its last handle and guard are gone, and touches no other's part after
 //! that. Its own block, and its mappings of the others, live as long as the window's actor.
+//!
+//! A part in private memory is touched only by its own rank's service, and only while it is attached.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -18,6 +22,7 @@ use crate::region::Region;
 
 /// The claims get whole pairs of cache lines, so that locking disturbs no element.
 const ALIGN: usize = 128;
+pub(super) const WORD: usize = size_of::<u64>();
 /// The most bytes that a rank's unfinished operations on one window may keep.
 const MAX_BACKLOG: usize = 1 << 30;
 /// What an operation counts for, besides its copy of the data.
@@ -26,6 +31,8 @@ pub(super) const MAX_OPERATIONS: usize = MAX_BACKLOG / OVERHEAD;
 
 pub(super) struct Parts {
     by_rank: Box<[Part]>,
+    pub private: Option<Private>,
+    pub are_all_near: bool,
     /// Why no operation may start.
     pub refusal: OnceLock<Error>,
     /// Whether every rank is known to have called `free`.
@@ -39,7 +46,9 @@ pub(super) struct Parts {
 pub(super) struct Part {
     /// In bytes.
     pub len: usize,
-    /// `None` if it is on another host.
+    /// Where its first byte is among the words of its [`Memory`], or its address if it is private.
+    pub start: usize,
+    /// `None` if it is on another host, or private.
     pub near: Option<Near>,
     /// Why its rank is no more.
     pub loss: OnceLock<Error>,
@@ -56,29 +65,53 @@ unsafe impl Send for Near {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Near {}
 
+/// This rank's part, if it is not in shared memory.
+pub(super) struct Private {
+    /// It has no data, and nobody stakes a claim in it.
+    pub header: Near,
+    /// The first address of each stretch, and its end.
+    pub attached: Mutex<BTreeMap<usize, usize>>,
+}
+
+impl Private {
+    /// Shows `access` the words that hold `bytes`, and where those start in them, if they are attached.
+    pub fn reach(&self, bytes: Range<usize>, access: impl FnOnce(Memory<'_>, usize)) -> bool {
+        let attached = self.attached.lock().unwrap();
+        let first = attached.range(..=bytes.start).next_back().map(|(_, &end)| end);
+        let mut ends =
+            std::iter::successors(first, |end| attached.get(end).copied().filter(|it| it > end));
+        let is_attached = ends.any(|end| bytes.end <= end);
+        if is_attached {
+            let (first, count) =
+                (bytes.start / WORD, bytes.end.div_ceil(WORD) - bytes.start / WORD);
+            // SAFETY: whoever attached the bytes keeps them, and a word lies within one page. The
+            // other bytes of a word at the edge are left as they are, atomically.
+            let words = unsafe {
+                std::slice::from_raw_parts(std::ptr::with_exposed_provenance(first * WORD), count)
+            };
+            access(Memory(words), bytes.start % WORD);
+        }
+        is_attached
+    }
+}
+
 impl Near {
-    /// The bytes of a block for `len` bytes of data, on a host with `local_ranks` ranks.
-    pub fn block_len(len: usize, local_ranks: usize) -> Option<usize> {
-        len.checked_next_multiple_of(ALIGN)?.checked_add(Self::header_len(local_ranks))
+    pub fn header_len(local_ranks: usize) -> usize {
+        (Claims::words_for(local_ranks) * WORD).next_multiple_of(ALIGN)
     }
 
-    fn header_len(local_ranks: usize) -> usize {
-        (Claims::words_for(local_ranks) * size_of::<u64>()).next_multiple_of(ALIGN)
-    }
-
-    /// `None` if `block` is not aligned.
+    /// `None` unless both are aligned.
     ///
     /// # Safety
-    /// `block` is a part's, of [`block_len`](Self::block_len), and the result is used as W allows.
-    pub unsafe fn new(block: Region, local_ranks: usize) -> Option<Self> {
+    /// They are a part's header and the whole words of its data, and the result is used as W allows.
+    pub unsafe fn new(header: Region, data: Region, local_ranks: usize) -> Option<Self> {
         let words = |bytes: Region, count| {
-            let start = NonNull::new(bytes.as_ptr().cast::<AtomicU64>())?;
+            let start = NonNull::new(bytes.get(0..count * WORD)?.as_ptr().cast::<AtomicU64>())?;
             start.is_aligned().then(|| NonNull::slice_from_raw_parts(start, count))
         };
-        let data = block.get(Self::header_len(local_ranks)..block.len())?;
         Some(Self {
-            claims: words(block, Claims::words_for(local_ranks))?,
-            data: words(data, data.len() / size_of::<u64>())?,
+            claims: words(header, Claims::words_for(local_ranks))?,
+            data: words(data, data.len() / WORD)?,
         })
     }
 
@@ -104,9 +137,11 @@ impl Drop for Permit {
 }
 
 impl Parts {
-    pub fn new(by_rank: Box<[Part]>) -> Arc<Self> {
+    pub fn new(by_rank: Box<[Part]>, private: Option<Private>) -> Arc<Self> {
         Arc::new(Self {
+            are_all_near: by_rank.iter().all(|part| part.near.is_some()),
             by_rank,
+            private,
             refusal: OnceLock::new(),
             is_freed: AtomicBool::new(false),
             backlog: AtomicUsize::new(0),
@@ -122,7 +157,8 @@ impl Parts {
 
     /// The part of this rank, whose number is `rank`.
     pub fn own(&self, rank: usize) -> &Near {
-        self.of(rank).near.as_ref().expect("a rank is on its own host")
+        let private = self.private.as_ref().map(|private| &private.header);
+        private.or(self.of(rank).near.as_ref()).expect("a rank is on its own host")
     }
 
     #[inline(always)]
@@ -178,7 +214,7 @@ mod tests {
 
     #[test]
     fn past_the_limit_operations_are_refused_until_some_end() {
-        let parts = Parts::new(Box::default());
+        let parts = Parts::new(Box::default(), None);
         let huge = parts.admit(4 * MAX_BACKLOG).unwrap();
         assert_eq!(parts.admit(0).err().map(|error| error.kind()), Some(ErrorKind::Limit));
         drop(huge);

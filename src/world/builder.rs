@@ -190,3 +190,13 @@ impl Builder {
         Ok(world)
     }
 }
+
+#[cfg(feature = "abi")]
+impl Builder {
+    /// For another job of this process, on the address and ports that it uses in `config`'s.
+    pub(crate) fn beside(config: &Config) -> Self {
+        let Config { address, ports, startup_timeout, peer_timeout, .. } = config.clone();
+        let config = Config { address, ports, startup_timeout, peer_timeout, ..Config::default() };
+        Self { config, ..Self::default() }
+    }
+}

@@ -159,7 +159,9 @@ impl<Ticket> Receiver<Ticket> {
             if let Some(left) = self.give(wire, message, receive) {
                 self.waiting.insert(left);
             }
-        } else if let Some(departure) = wire.departure(receive.pattern.source) {
+        } else if let Some(departure) = wire.departure(receive.pattern.source)
+            && !receive.outlasts(&departure)
+        {
             wire.complete(receive.ticket, Err(departure));
         } else {
             if let Some(source) = receive.pattern.source {
@@ -241,8 +243,9 @@ impl<Ticket> Receiver<Ticket> {
     #[inline(always)]
     fn find_landing(&mut self, envelope: Envelope) -> Option<(Receive<Ticket>, Receipt)> {
         self.posted.take_with(pattern_of(&envelope), |receive| {
-            use Target::{Exactly, Fresh, Within};
-            let wants_contents = matches!(receive.target, Within(_) | Exactly(_) | Fresh { .. });
+            use Target::{AtMost, Exactly, Fresh, Within};
+            let wants_contents =
+                matches!(receive.target, Within(_) | AtMost { .. } | Exactly(_) | Fresh { .. });
             (wants_contents && receive.check(&envelope).is_ok())
                 .then(|| receive.landing(envelope).ok())?
         })
@@ -288,6 +291,13 @@ impl<Ticket> Receiver<Ticket> {
     ) -> Option<Message<Ticket>> {
         let envelope = message.envelope;
         let (result, left) = match (receive.check(&envelope), receive.target) {
+            (Err(_), Target::AtMost { room, .. }) if envelope.len > room.len() => {
+                if let Contents::Eager(payload) = &message.contents {
+                    room.write(&payload[..room.len()]);
+                }
+                self.discard(wire, message, Body::Taken);
+                (Ok(Delivery::Probed(envelope)), None)
+            }
             (Err(objection), _) => (Err(objection), Some(message)),
             (_, Target::Probe) => (Ok(Delivery::Probed(envelope)), Some(message)),
             (_, Target::Claim) => {
@@ -437,7 +447,9 @@ impl<Ticket> Receiver<Ticket> {
         wire: &impl Wire<Ticket = Ticket>,
         verdict: impl Fn(Pattern) -> Option<Error>,
     ) {
-        for receive in self.posted.extract(|receive| verdict(receive.pattern).is_some()) {
+        let fails =
+            |it: &Receive<Ticket>| verdict(it.pattern).is_some_and(|why| !it.outlasts(&why));
+        for receive in self.posted.extract(fails) {
             wire.complete(receive.ticket, verdict(receive.pattern).map_or(Ok(Delivery::Done), Err));
         }
     }

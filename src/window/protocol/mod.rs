@@ -27,7 +27,6 @@ use target::Target;
 use super::claims::Mode;
 use super::parts::{Parts, Permit};
 use crate::actor::{Members, Peers, Service, Ticket};
-use crate::buffer::pool::Block;
 use crate::error::{Error, ErrorKind, Result};
 
 /// How far this rank has got with giving up the window.
@@ -43,12 +42,12 @@ enum Tenure {
 pub(super) struct Steward {
     parts: Arc<Parts>,
     /// This rank's part. It is taken only to be leaked.
-    block: Option<Arc<Block>>,
+    block: Option<Arc<dyn Send + Sync>>,
     origin: Origin,
     locker: Locker,
     target: Target,
     tenure: Tenure,
-    /// The other ranks that have not let go: on this host, and on others.
+    /// The other ranks that have not let go: those that can reach its memory, and the rest.
     near_users: BTreeSet<usize>,
     far_users: BTreeSet<usize>,
     /// Why operations were lost with their target, if any were.
@@ -57,9 +56,10 @@ pub(super) struct Steward {
 }
 
 impl Steward {
-    pub fn new(parts: Arc<Parts>, block: Arc<Block>, members: &Members) -> Self {
+    pub fn new(parts: Arc<Parts>, block: Arc<dyn Send + Sync>, members: &Members) -> Self {
         let others = (0..members.size()).filter(|&rank| rank != members.rank);
-        let (near_users, far_users) = others.partition(|&rank| parts.of(rank).near.is_some());
+        let (near_users, far_users) = others
+            .partition(|&rank| parts.private.is_none() && members.local_rank_of(rank).is_some());
         Self {
             origin: Origin::default(),
             locker: Locker::new(parts.clone()),
@@ -247,7 +247,9 @@ impl Service for Steward {
         {
             self.poisoned(peers, why);
             // A far rank may have lost it by silence before, and then takes no notice of the eviction.
-            for &user in self.far_users.iter().filter(|_| self.parts.of(rank).near.is_some()) {
+            for &user in
+                self.far_users.iter().filter(|_| peers.members.local_rank_of(rank).is_some())
+            {
                 Note::Spoiled(rank).send(peers, user);
             }
         }

@@ -41,7 +41,13 @@ impl Target {
     }
 
     pub fn receive(&mut self, peers: &Peers, from: usize, ask: Ask, data: &[u8]) -> Result<()> {
-        if !is_sound(ask, data, self.parts.of(peers.members.rank).len) {
+        let own = self.parts.of(peers.members.rank);
+        let is_attached = || match (&self.parts.private, ask) {
+            (Some(private), Ask::Access { at, len, .. }) => private.reach(at..at + len, |_, _| ()),
+            (None, Ask::Access { at, .. }) => at >= own.start,
+            _ => true,
+        };
+        if !(is_sound(ask, data, own.start + own.len) && is_attached()) {
             return Err(offence(from, "asked for bytes that are not in the window"));
         }
         if matches!(ask, Ask::Lock(..)) && self.keeper.len() > MAX_OPERATIONS * peers.members.size()
@@ -97,7 +103,15 @@ impl Target {
         let own = self.parts.own(peers.members.rank);
         match ask {
             Ask::Access { action, at, len } => {
-                let perform = |output: &mut [u8]| own.memory().perform(action, at, input, output);
+                let perform = |output: &mut [u8]| match &self.parts.private {
+                    // If it has been detached since it was asked for, the answer is arbitrary.
+                    Some(private) => {
+                        _ = private.reach(at..at + len, |memory, at| {
+                            memory.perform(action, at, input, output)
+                        })
+                    }
+                    None => own.memory().perform(action, at, input, output),
+                };
                 return self.draft.send(peers, from, Note::Done, action.output_len(len), perform);
             }
             Ask::Lock(id, mode) => self.keeper.request(own.claims(), (from, id), mode),

@@ -47,7 +47,8 @@ impl RawWindow {
             Err(error) => return *self.refuse(operation, error),
         };
         let end = span.at.saturating_add(span.len).saturating_mul(self.unit);
-        let bytes = span.at.wrapping_mul(self.unit)..end;
+        let bytes =
+            span.at.wrapping_mul(self.unit).wrapping_add(part.start)..end.wrapping_add(part.start);
         if end > part.len || !action.fits(&bytes) {
             return *self.refuse(operation, self.misfit(span, end > part.len));
         }

@@ -1,7 +1,9 @@
 //! The collective that makes a window.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytemuck::{Pod, Zeroable};
 
 use super::RawWindow;
 use crate::actor::{Actor, Peers, Services, Session};
@@ -11,36 +13,106 @@ use crate::collective::{Algorithm, Call};
 use crate::comm::{Communicator, Request};
 use crate::element::ElementType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::window::parts::{Near, Part, Parts};
+use crate::region::Region;
+use crate::window::parts::{Near, Part, Parts, Private, WORD};
 use crate::window::protocol::{Steward, offence};
 use crate::wire::{Kind, ServiceId};
 
-/// Where in its segment a rank has its block, and how many bytes of data that holds.
-type Card = [u64; 2];
+/// What a rank brings as its part.
+pub(crate) enum Backing {
+    /// So many elements.
+    Zeros(usize),
+    /// Bytes and their owner. They are copied, unless they are whole words of shared memory.
+    Owned(Region, Box<dyn Send + Sync>),
+    /// Bytes anywhere, which stay valid until they are detached or all ranks have freed the window.
+    #[cfg(feature = "abi")]
+    Lent(Region),
+    /// Whatever is attached later, at its address.
+    #[cfg(feature = "abi")]
+    Dynamic,
+}
+
+/// What the others need to know of a rank's part. Places are offsets in its segment.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    header: usize,
+    /// An address, if the part is private.
+    data: usize,
+    len: usize,
+    is_private: usize,
+}
+
+/// The header with any data that follows it, and the owner of any other.
+type Holding = (Block, Option<Box<dyn Send + Sync>>);
+
+/// No address is this high, and nothing that is added to it overflows.
+const ALL_ADDRESSES: usize = 1 << 62;
+
+impl Backing {
+    fn prepare(self, actor: &Actor, element: ElementType) -> Result<(Card, Holding)> {
+        let (pool, header_len) = (actor.endpoint.pool, Near::header_len(actor.members.local.len()));
+        let allocate = |len: usize| {
+            let size = header_len.saturating_add(len);
+            let block = pool.allocate(
+                size.saturating_add(size.wrapping_neg() % WORD),
+                Contents::Zeros,
+                Claimant::User,
+            )?;
+            let header = block.offset() as usize;
+            Ok::<_, Error>((Card { header, data: header + header_len, len, is_private: 0 }, block))
+        };
+        let elsewhere = |data, len, is_private: bool, owner| {
+            let (card, block) = allocate(0)?;
+            Ok((Card { data, len, is_private: is_private.into(), ..card }, (block, owner)))
+        };
+        match self {
+            Self::Zeros(len) => {
+                let (card, block) = allocate(len.checked_mul(element.size).ok_or_else(|| {
+                    let cause = format!("no memory for {len} elements of {} bytes", element.size);
+                    Error::new(ErrorKind::Limit, cause)
+                })?)?;
+                Ok((card, (block, None)))
+            }
+            Self::Owned(bytes, owner) => match pool.offset_of(bytes) {
+                // A word at the edge could be shared with another buffer.
+                Some(offset) if (offset as usize | bytes.len()).is_multiple_of(WORD) => {
+                    elsewhere(offset as usize, bytes.len(), false, Some(owner))
+                }
+                _ => {
+                    let (card, block) = allocate(bytes.len())?;
+                    block.region().slice(header_len..header_len + bytes.len()).copy_from(bytes);
+                    Ok((card, (block, None)))
+                }
+            },
+            #[cfg(feature = "abi")]
+            Self::Lent(bytes) => match pool.offset_of(bytes) {
+                Some(offset) => elsewhere(offset as usize, bytes.len(), false, None),
+                None => elsewhere(bytes.as_ptr().expose_provenance(), bytes.len(), true, None),
+            },
+            #[cfg(feature = "abi")]
+            Self::Dynamic => elsewhere(0, ALL_ADDRESSES, true, None),
+        }
+    }
+}
 
 impl RawWindow {
-    /// Gives this rank a part of `len` zeroed elements. All positions and lengths count those.
-    pub fn allocate<T>(
+    /// All positions and lengths count the elements.
+    pub fn create<T>(
         comm: &Communicator,
+        operation: &'static str,
         element: ElementType,
-        len: usize,
+        backing: Backing,
         wrap: impl FnOnce(Arc<Self>) -> T + Send + 'static,
     ) -> Request<T> {
-        let describe = |kept: &mut Option<Arc<Block>>| {
-            let too_long = || {
-                let cause = format!("no memory for {len} elements of {} bytes", element.size);
-                Error::new(ErrorKind::Limit, cause)
-            };
-            let bytes = len.checked_mul(element.size).ok_or_else(too_long)?;
-            let Actor { endpoint, members, .. } = &*comm.actor;
-            let block_len = Near::block_len(bytes, members.local.len()).ok_or_else(too_long)?;
-            let block = endpoint.pool.allocate(block_len, Contents::Zeros, Claimant::User)?;
-            // If the call fails, a peer may know of the block already, so the ticket keeps it too.
-            let block = kept.insert(Arc::new(block)).clone();
-            Ok(move |session| Self::assemble(session, element, block, bytes))
+        let describe = |kept: &mut Option<Arc<Holding>>| {
+            let (card, holding) = backing.prepare(&comm.actor, element)?;
+            // If the call fails, a peer may know of the memory already, so the ticket keeps it too.
+            let holding = kept.insert(Arc::new(holding)).clone();
+            Ok(move |session| Self::assemble(session, element, holding, card))
         };
         let thread = comm.progress_thread();
-        comm.start_script("win_allocate", None, describe, move |_, window: Arc<Self>| {
+        comm.start_script(operation, None, describe, move |_, window: Arc<Self>| {
             window.comm.actor.assign(thread);
             Ok(wrap(window))
         })
@@ -49,19 +121,27 @@ impl RawWindow {
     async fn assemble(
         session: Session,
         element: ElementType,
-        block: Arc<Block>,
-        bytes: usize,
+        holding: Arc<Holding>,
+        own: Card,
     ) -> Result<(Arc<Self>, Algorithm)> {
         // First, so that ranks whose types differ fail before any of them has a window.
         let meeting = Call { element, ..Call::barrier() };
         session.run(Kind::WinAllocate, &meeting).await?;
-        let cards = exchange(&session, [block.offset(), bytes as u64]).await?;
+        let cards = exchange(&session, own).await?;
 
         let peers = session.peers();
         let parts = cards.iter().enumerate().map(|(rank, &card)| find_part(peers, rank, card));
-        let parts = Parts::new(parts.collect::<Result<_>>()?);
+        let private = (own.is_private != 0).then(|| {
+            let (block, local_ranks) = (holding.0.region(), peers.members.local.len());
+            // SAFETY: it is this rank's header, which the steward keeps.
+            let header = unsafe { Near::new(block, block.slice(0..0), local_ranks) }
+                .expect("a block is aligned");
+            let whole = (own.data != 0).then_some((own.data, own.data + own.len));
+            Private { header, attached: Mutex::new(whole.into_iter().collect()) }
+        });
+        let parts = Parts::new(parts.collect::<Result<_>>()?, private);
         let mut services = Services::default();
-        services.get(ServiceId::WINDOW, || Steward::new(parts.clone(), block, &peers.members));
+        services.get(ServiceId::WINDOW, || Steward::new(parts.clone(), holding, &peers.members));
         let (members, context) = (peers.members.clone(), session.new_context());
         let actor = Actor::open_hosting(&peers.endpoint, members, context, context, services);
         session.set_name(&actor, Kind::WinAllocate);
@@ -82,14 +162,25 @@ async fn exchange(session: &Session, own: Card) -> Result<Buffer<Card>> {
     session.run(Kind::WinAllocate, &call).await.map(|_| all)
 }
 
-fn find_part(peers: &Peers, rank: usize, [offset, len]: Card) -> Result<Part> {
-    let (len, local_ranks) = (len as usize, peers.members.local.len());
-    let near = peers.neighbour(rank).map(|neighbour| {
-        Near::block_len(len, local_ranks)
-            .and_then(|block_len| neighbour.memory(offset, block_len))
-            // SAFETY: this is the block that `rank` keeps as invariant W says.
-            .and_then(|block| unsafe { Near::new(block, local_ranks) })
-            .ok_or_else(|| offence(rank, "pointed outside its shared memory"))
+fn find_part(
+    peers: &Peers,
+    rank: usize,
+    Card { header, data, len, is_private }: Card,
+) -> Result<Part> {
+    let (local_ranks, outside) =
+        (peers.members.local.len(), || offence(rank, "pointed outside its memory"));
+    if data.max(len) > ALL_ADDRESSES {
+        return Err(outside());
+    }
+    let start = if is_private == 0 { data % WORD } else { data };
+    let near = peers.neighbour(rank).filter(|_| is_private == 0).map(|neighbour| {
+        let header = neighbour.memory(header as u64, Near::header_len(local_ranks));
+        let data = neighbour.memory((data - start) as u64, (start + len).next_multiple_of(WORD));
+        // SAFETY: these are what `rank` keeps as invariant W says.
+        header
+            .zip(data)
+            .and_then(|(header, data)| unsafe { Near::new(header, data, local_ranks) })
+            .ok_or_else(outside)
     });
-    Ok(Part { len, near: near.transpose()?, loss: OnceLock::new() })
+    Ok(Part { len, start, near: near.transpose()?, loss: OnceLock::new() })
 }

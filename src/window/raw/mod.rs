@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 pub(crate) use access::{Access, Span};
+pub(crate) use create::Backing;
 pub use lock::WindowLock;
 
 use super::parts::Parts;
@@ -55,12 +56,6 @@ impl RawWindow {
         Ok(self.parts.of(rank).len / self.unit)
     }
 
-    /// The start of this rank's part, aligned to 128 bytes and valid for as long as `self` lives.
-    #[cfg(feature = "abi")]
-    pub fn base(&self) -> *mut u8 {
-        self.parts.own(self.comm.rank()).memory().0.as_ptr().cast_mut().cast()
-    }
-
     #[inline(always)]
     pub fn flush(&self, rank: usize) -> Request<()> {
         let request = match self.parts.reach(rank) {
@@ -72,9 +67,8 @@ impl RawWindow {
     }
 
     pub fn flush_all(&self) -> Request<()> {
-        let members = &self.comm.actor.members;
         let request = match self.parts.check() {
-            Ok(()) if members.local.len() == members.size() => Request::ready(Ok(())),
+            Ok(()) if self.parts.are_all_near => Request::ready(Ok(())),
             Ok(()) => self.start_flush("flush_all", None),
             Err(error) => return self.fail("flush_all", error),
         };
@@ -154,6 +148,52 @@ impl RawWindow {
             work(steward, peers);
             peers.complete(ticket, Ok(Delivery::Done));
         }));
+    }
+}
+
+#[cfg(feature = "abi")]
+impl RawWindow {
+    /// The start of `rank`'s part, if this process can reach it. It is valid while `self` lives.
+    pub fn address_of(&self, rank: usize) -> Option<*mut u8> {
+        let part = self.parts.of(rank);
+        Some(
+            part.near
+                .as_ref()?
+                .memory()
+                .0
+                .as_ptr()
+                .cast::<u8>()
+                .cast_mut()
+                .wrapping_add(part.start),
+        )
+    }
+
+    /// Whether byte `at` of `rank`'s part is at a multiple of `size`, which is at most a word.
+    pub fn is_aligned(&self, rank: usize, at: usize, size: usize) -> bool {
+        self.parts.of(rank).start.wrapping_add(at).is_multiple_of(size)
+    }
+
+    /// Adds to a private part. False if the bytes overlap what it has.
+    ///
+    /// # Safety
+    /// They stay valid until they are detached.
+    pub unsafe fn attach(&self, bytes: std::ops::Range<usize>) -> bool {
+        let Some(private) = &self.parts.private else { return false };
+        let mut attached = private.attached.lock().unwrap();
+        let before = attached.range(..bytes.end.max(bytes.start + 1)).next_back();
+        let is_free = before.is_none_or(|(_, &end)| end <= bytes.start);
+        is_free.then(|| attached.insert(bytes.start, bytes.end)).is_some()
+    }
+
+    /// Takes away the stretch at `start`, or all. False if there was none.
+    pub fn detach(&self, start: Option<usize>) -> bool {
+        self.parts.private.as_ref().is_some_and(|private| {
+            let mut attached = private.attached.lock().unwrap();
+            match start {
+                Some(start) => attached.remove(&start).is_some(),
+                None => !std::mem::take(&mut *attached).is_empty(),
+            }
+        })
     }
 }
 

@@ -153,3 +153,24 @@ fn a_part_that_cannot_be_had_fails_every_rank() {
         Ok(())
     });
 }
+
+#[test]
+fn a_buffer_becomes_a_part() {
+    everywhere(2, async |world| {
+        for (skipped, len) in [(0, 0), (0, 5), (3, 100_000), (8, 100_000)] {
+            let value = |rank: usize, at: usize| (at + rank) as u8;
+            let mut buffer: unisono::Buffer<u8> =
+                (0..skipped + len).map(|at| value(world.rank(), at)).collect();
+            let before = buffer.split_to(skipped);
+            let (window, peer) = (world.win_create(buffer).await?, 1 - world.rank());
+            let found = window.get(peer, 0, window.len_of(peer)?).await?;
+            assert!(found.iter().copied().eq((skipped..skipped + len).map(|at| value(peer, at))));
+            window.put(&vec![9; len], peer, 0).await?;
+            window.fence().await?;
+            assert!(*window.get(world.rank(), 0, len).await? == *vec![9; len]);
+            assert!(before.iter().copied().eq((0..skipped).map(|at| value(world.rank(), at))));
+            window.free().await?;
+        }
+        Ok(())
+    });
+}
