@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 
 use super::failure::{Class, Result, Route};
+use super::rehearsal::{self, Reads};
 
 /// Nothing is mapped below this address.
 const NULL_PAGE: usize = 4096;
@@ -20,7 +21,59 @@ pub trait Argument: Copy {
     fn route(self) -> Option<Route> {
         None
     }
+
+    /// Keeps a handle valid for a persistent request, though the program frees it.
+    fn hold(self) -> Option<Hold> {
+        None
+    }
 }
+
+pub type Hold = Box<dyn Send + Sync>;
+
+/// A parameter of a persistent collective.
+pub trait Keep: Argument + Send + Sync + 'static {
+    /// The same, valid for as long as `holds` are.
+    fn keep(self, _reads: &Reads, holds: &mut Vec<Hold>) -> Self {
+        holds.extend(self.hold());
+        self
+    }
+}
+
+impl Keep for c_int {}
+impl Keep for i64 {}
+impl Keep for Address {}
+
+impl<T: Keep> Keep for Array<T> {
+    fn keep(self, reads: &Reads, holds: &mut Vec<Hold>) -> Self {
+        let len = reads.iter().filter(|(address, _)| *address == self.addr()).map(|it| it.1).max();
+        let values = self.read(len.unwrap_or(0)).unwrap_or_default();
+        let mut copy = Vec::from_iter(values.iter().map(|value| value.keep(reads, holds)));
+        let kept = Self(copy.as_mut_ptr());
+        holds.push(Box::new(copy));
+        kept
+    }
+}
+
+/// A count, as an `int` or as 64 bits.
+pub trait Integer:
+    Argument + Into<i64> + From<c_int> + TryFrom<i64> + Send + Sync + 'static
+{
+    const IS_LARGE: bool = size_of::<Self>() > size_of::<c_int>();
+
+    #[inline(always)]
+    fn length(self, class: Class, name: &str) -> Result<usize> {
+        natural(self.into(), class, name)
+    }
+
+    /// `MPI_UNDEFINED` if there is no length, or it does not fit.
+    fn or_undefined(len: impl Into<Option<usize>>) -> Self {
+        let len = len.into().and_then(|len| Self::try_from(i64::try_from(len).ok()?).ok());
+        len.unwrap_or(super::constants::UNDEFINED.into())
+    }
+}
+
+impl Integer for c_int {}
+impl Integer for i64 {}
 
 impl Argument for c_int {}
 impl Argument for isize {}
@@ -69,6 +122,12 @@ impl<T: Copy> Out<T> {
         unsafe { self.0.read() }
     }
 
+    #[inline(always)]
+    pub fn cell<'call>(self) -> &'call Cell<T> {
+        // SAFETY: it is not null, so by C it points to a value that no other thread uses meanwhile.
+        unsafe { &*self.0.cast::<Cell<T>>() }
+    }
+
     /// It cannot fail, but is the last step of most functions.
     #[inline(always)]
     pub fn set(self, value: T) -> Result {
@@ -83,7 +142,14 @@ impl<T: Copy> Out<T> {
 #[repr(transparent)]
 pub struct Array<T>(*mut T);
 
+// SAFETY: only a persistent request moves one, which points to a copy that it holds.
+unsafe impl<T> Send for Array<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Array<T> {}
+
 impl<T: Copy> Array<T> {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
     #[inline(always)]
     pub fn addr(self) -> usize {
         self.0.addr()
@@ -91,6 +157,7 @@ impl<T: Copy> Array<T> {
 
     #[inline]
     pub fn read<'call>(self, len: usize) -> Result<&'call [T]> {
+        rehearsal::note_read(self.addr(), len);
         // SAFETY: by C there are `len` values, which stay as they are during the call.
         self.slice(len).map(|values| unsafe { &*values })
     }
@@ -140,6 +207,10 @@ impl Text {
 }
 
 impl Array<c_char> {
+    pub fn text(self) -> Result<Text> {
+        Text(self).check("a string").map(|()| Text(self))
+    }
+
     /// Writes as much of `text` as fits `room` with its zero, and tells how much that was.
     pub fn write_text(self, text: &[u8], room: usize) -> Result<c_int> {
         let kept = &text[..text.len().min(room.saturating_sub(1))];

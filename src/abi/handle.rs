@@ -10,15 +10,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::argument::{Argument, Out};
+use super::argument::{Argument, Hold, Keep, Out};
 use super::failure::{Class, Failure, Result, Route};
 
 const SLOT_BITS: u32 = 22;
 const KIND_SHIFT: u32 = 28;
+/// In a slot's count of holds: the program has freed the handle.
+const FREED: u32 = 1 << 31;
 const SLOT_MASK: u32 = (1 << SLOT_BITS) - 1;
 const GENERATION_MASK: u32 = (1 << KIND_SHIFT) - 1 - SLOT_MASK;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Comm = 1,
     Datatype,
@@ -29,6 +31,8 @@ pub enum Kind {
     Op,
     Request,
     Win,
+    File,
+    Session,
 }
 
 /// What a handle can stand for.
@@ -48,6 +52,11 @@ pub trait Object: Sized + Send + Sync + 'static {
 
     /// For an object that has an error handler.
     fn route(&self) -> Option<Route> {
+        None
+    }
+
+    /// For a handle that is not valid.
+    fn default_route() -> Option<Route> {
         None
     }
 }
@@ -82,7 +91,53 @@ impl<T> Copy for Handle<T> {}
 
 impl<T: Object> Argument for Handle<T> {
     fn route(self) -> Option<Route> {
-        self.get().ok()?.route()
+        self.get().map_or_else(|_| T::default_route(), T::route)
+    }
+
+    fn hold(self) -> Option<Hold> {
+        struct Held<T: Object>(Handle<T>);
+
+        impl<T: Object> Drop for Held<T> {
+            fn drop(&mut self) {
+                if self.0.slot().is_some_and(|it| it.holds.fetch_sub(1, AcqRel) == FREED + 1) {
+                    _ = self.0.end_holds();
+                }
+            }
+        }
+
+        self.get().ok().filter(|_| !self.is_predefined())?;
+        self.slot()?.holds.fetch_add(1, Relaxed);
+        Some(Box::new(Held(self)))
+    }
+}
+
+impl<T: Object> Keep for Handle<T> {}
+
+/// Room for a new handle, which is null if the call fails.
+#[repr(transparent)]
+pub struct New<T>(Out<Handle<T>>);
+
+impl<T> Clone for New<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for New<T> {}
+
+impl<T: Object> Argument for New<T> {
+    #[inline(always)]
+    fn check(self, name: &str) -> Result {
+        self.0.check(name).and_then(|()| self.0.set(Handle::NULL))
+    }
+}
+
+impl<T> std::ops::Deref for New<T> {
+    type Target = Out<Handle<T>>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }
 
@@ -135,6 +190,26 @@ impl<T: Object> Handle<T> {
         Ok(object.expect("a live slot has an object"))
     }
 
+    /// Ends the handle, unless it is held: then the last to let go does.
+    pub fn release(self) -> Result {
+        let slot = self.freeable().map(|_| self.slot().expect("it has an object"))?;
+        match slot.holds.fetch_or(FREED, AcqRel) {
+            0 => self.end_holds(),
+            FREED.. => Err(self.refusal()),
+            _ => Ok(()),
+        }
+    }
+
+    fn end_holds(self) -> Result {
+        self.slot().inspect(|slot| slot.holds.store(0, Relaxed));
+        self.remove().map(drop)
+    }
+
+    /// The object, if the program may free it.
+    pub fn freeable(self) -> Result<&'static T> {
+        if self.is_predefined() { Err(self.refusal()) } else { self.get() }
+    }
+
     #[inline(always)]
     fn slot(self) -> Option<&'static Slot<T>> {
         T::table().slot(self.0 as u32 & SLOT_MASK)
@@ -164,6 +239,11 @@ impl<T: Object> Out<Handle<T>> {
     pub fn free(self) -> Result<T> {
         let object = self.get().remove()?;
         self.set(Handle::NULL).map(|()| object)
+    }
+
+    /// The same for a kind that persistent requests hold.
+    pub fn release(self) -> Result {
+        self.get().release().and_then(|()| self.set(Handle::NULL))
     }
 }
 
@@ -207,6 +287,8 @@ struct Slot<T> {
     live: AtomicU32,
     /// While it is free, the generation and number of the next free slot, or 0.
     next: AtomicU32,
+    /// How many hold it besides the program.
+    holds: AtomicU32,
     object: UnsafeCell<Option<T>>,
 }
 
@@ -237,7 +319,8 @@ impl<T> Table<T> {
     fn grow(&self) -> Option<u32> {
         let one_more = |used| (used < SLOT_MASK).then_some(used + 1);
         let number = self.used.fetch_update(Relaxed, Relaxed, one_more).ok()? + 1;
-        let vacant = |_| Slot { live: 0.into(), next: 0.into(), object: None.into() };
+        let vacant =
+            |_| Slot { live: 0.into(), next: 0.into(), holds: 0.into(), object: None.into() };
         let chunk = number.ilog2();
         self.chunks[chunk as usize].get_or_init(|| (0..1u32 << chunk).map(vacant).collect());
         Some(number)

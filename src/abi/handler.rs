@@ -11,7 +11,7 @@ use super::job;
 
 const ARE_FATAL: usize = 0x141;
 const ABORT: usize = 0x142;
-const RETURN: usize = 0x143;
+pub const RETURN: usize = 0x143;
 
 pub type HandlerFunction = unsafe extern "C" fn(object: *mut usize, code: *mut c_int, ...);
 
@@ -40,7 +40,7 @@ impl Object for Errhandler {
     }
 }
 
-/// The error handler of a communicator or a window.
+/// The error handler of a communicator, window, file or session.
 pub struct Errors {
     object: usize,
     /// The null handle until one is chosen.
@@ -50,6 +50,10 @@ pub struct Errors {
 impl Errors {
     pub fn new<T>(object: Handle<T>) -> Self {
         Self { object: object.0, handler: Errhandler::NULL.into() }
+    }
+
+    pub const fn chosen(object: usize, handler: usize) -> Self {
+        Self { object, handler: AtomicUsize::new(handler) }
     }
 
     pub fn inherited_by<T>(&self, object: Handle<T>) -> Self {
@@ -65,8 +69,7 @@ impl Errors {
     }
 
     pub fn set(&self, kind: Kind, handler: Handle<Errhandler>) -> Result {
-        if matches!(*handler.get()?, Errhandler::User(made_for, _) if made_for as u8 != kind as u8)
-        {
+        if matches!(*handler.get()?, Errhandler::User(made_for, _) if made_for != kind) {
             return Err(Class::Errhandler.because("the handler is for another kind of object"));
         }
         self.handler.store(handler.0, Relaxed);

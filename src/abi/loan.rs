@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::argument::Address;
 use super::datatype::{Items, Layout};
-use super::failure::Result;
+use super::failure::{Class, Result};
 use crate::buffer::Buffer;
 use crate::region::Region;
 
@@ -36,6 +36,17 @@ pub fn unbroken(parts: &[Items]) -> Option<Region> {
     }
     // SAFETY: by C these bytes are the operation's until it has completed.
     Some(start.map_or(Region::EMPTY, |start| unsafe { Region::new(start.bytes(len)) }))
+}
+
+/// Refuses an input and an output that overlap.
+#[inline(always)]
+pub fn distinct(input: Region, output: Region) -> Result<(Region, Region)> {
+    let [first, second] =
+        [input, output].map(|it| it.as_ptr().addr()..it.as_ptr().addr() + it.len());
+    if first.start.max(second.start) < first.end.min(second.end) {
+        return Err(Class::Buffer.because("the send and receive buffers overlap: use MPI_IN_PLACE"));
+    }
+    Ok((input, output))
 }
 
 impl Loan {
@@ -73,7 +84,10 @@ impl Loan {
     /// Arbitrary bytes, as many as the parts have.
     #[inline(never)]
     pub fn room(&mut self, parts: &[Items]) -> Result<Region> {
-        let len = parts.iter().fold(0, |len: usize, part| len.saturating_add(part.bytes()));
+        self.scratch(parts.iter().fold(0, |len: usize, part| len.saturating_add(part.bytes())))
+    }
+
+    pub fn scratch(&mut self, len: usize) -> Result<Region> {
         let buffer = Buffer::<u8>::for_overwrite(len)?;
         // SAFETY: the loan keeps the buffer, and never looks into it.
         let region = unsafe { buffer.region() };

@@ -9,23 +9,36 @@
 
 mod constants;
 mod failure;
+mod rehearsal;
 
 mod argument;
 mod handle;
 
+mod attribute;
 mod datatype;
 mod handler;
 mod info;
 mod job;
+mod process;
 mod status;
 
 mod comm;
 mod loan;
 mod op;
+mod verdict;
 mod win;
 
+mod operation;
 mod receive;
 mod request;
+mod target;
+
+mod buffered;
+mod file;
+mod meeting;
+mod port;
+mod session;
+mod spawn;
 
 mod export;
 

@@ -14,7 +14,7 @@ use super::status::Status;
 use crate::actor::{Command, Outcome};
 use crate::comm::{Communicator, Request};
 use crate::element::{ElementType, TypeCode};
-use crate::error::{Error, ErrorKind};
+use crate::error::ErrorKind;
 use crate::protocol::{Claim, Delivery, Envelope, Pattern, Receive, Target};
 
 /// How an operation ended. It has a status even if it failed.
@@ -23,8 +23,18 @@ pub type Ending = (Status, Result);
 /// Which message a receive is for.
 #[derive(Clone, Copy)]
 pub struct Wanted {
-    pattern: Pattern,
+    pub pattern: Pattern,
     claim: Option<Claim>,
+    /// The core's rank for the source that C calls 0.
+    first_peer: usize,
+}
+
+/// What becomes of a receive whose senders finalize, or free the communicator.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfDeserted {
+    Fail,
+    /// The program can still cancel it, or send to itself.
+    Stay,
 }
 
 impl Wanted {
@@ -33,25 +43,26 @@ impl Wanted {
     pub fn new(comm: &CommObject, source: c_int, tag: c_int) -> Result<Option<Self>> {
         let tag = (tag != ANY_TAG).then(|| natural(tag, Class::Tag, "the tag")).transpose()?;
         let source = if source == ANY_SOURCE { Some(None) } else { comm.peer(source)?.map(Some) };
-        let tag = tag.map(|tag| tag as u64);
-        Ok(source.map(|source| Self { pattern: Pattern { source, tag }, claim: None }))
+        let (tag, first_peer) = (tag.map(|tag| tag as u64), comm.peers.start);
+        Ok(source.map(|source| Self { pattern: Pattern { source, tag }, claim: None, first_peer }))
     }
 
-    pub fn claimed(envelope: &Envelope) -> Self {
+    pub fn claimed(comm: &CommObject, envelope: &Envelope) -> Self {
         let pattern = Pattern { source: Some(envelope.source), tag: Some(envelope.tag()) };
-        Self { pattern, claim: Some(Claim(envelope.arrival)) }
+        Self { pattern, claim: Some(Claim(envelope.arrival)), first_peer: comm.peers.start }
     }
 
     /// Receives the message within this call, if that can be done.
     #[inline(always)]
     pub fn catch(self, comm: &Communicator, into: Items) -> Option<Status> {
-        let (source, room) = (self.pattern.source?, unbroken(&[into])?);
+        let (source, room) =
+            (self.pattern.source.filter(|_| self.claim.is_none())?, unbroken(&[into])?);
         let mut take = |bytes: &[u8]| room.get(0..bytes.len()).map(|it| it.write(bytes)).is_some();
         let caught = comm.actor.try_receive(source, self.pattern.tag, TypeCode::UNTYPED, &mut take);
-        caught.as_ref().map(Status::of)
+        caught.map(|envelope| Status::of(&envelope, self.first_peer))
     }
 
-    /// The request yields no envelope if it is withdrawn, or if the target is to discard.
+    /// The request yields no envelope if it is withdrawn.
     #[inline(always)]
     pub fn post(
         self,
@@ -59,7 +70,7 @@ impl Wanted {
         target: Target,
         loan: Loan,
     ) -> Request<Option<Envelope>> {
-        let Self { pattern, claim } = self;
+        let Self { pattern, claim, .. } = self;
         let command = |_: &mut Loan, ticket| {
             let (id, element) = (comm.actor.next_receive_id(), ElementType::UNTYPED);
             let receive = Receive { id, pattern, element, target, ticket };
@@ -82,6 +93,27 @@ impl Wanted {
         })
     }
 
+    /// Probes for or claims a message, and waits for one.
+    pub fn await_envelope(
+        self,
+        comm: &Communicator,
+        target: Target,
+        deserted: IfDeserted,
+    ) -> Result<Envelope> {
+        loop {
+            match self.post(comm, target, Loan::default()).wait() {
+                Ok(envelope) => return Ok(envelope.expect("nobody can withdraw it")),
+                // Only this rank's other threads are left to send, as they do to end a listener.
+                Err(error)
+                    if error.kind() == ErrorKind::PeerLeft && deserted == IfDeserted::Stay =>
+                {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
     /// Probes for or claims a message that is here already.
     pub fn look(self, comm: &Communicator, target: Target) -> Result<Option<Envelope>> {
         let mut request = self.post(comm, target, Loan::default());
@@ -99,70 +131,47 @@ impl Wanted {
 /// A receive that has started.
 pub struct Reception {
     pub request: Request<Option<Envelope>>,
-    pattern: Pattern,
+    first_peer: usize,
     /// In bytes.
     capacity: usize,
-    is_cancelled: bool,
 }
 
 impl Reception {
     #[inline(always)]
-    pub fn start(comm: &Communicator, wanted: Wanted, into: Items) -> Result<Self> {
+    pub fn start(
+        comm: &Communicator,
+        wanted: Wanted,
+        into: Items,
+        deserted: IfDeserted,
+    ) -> Result<Self> {
         let mut loan = Loan::default();
         let room = loan.output(&[into])?;
-        let request = wanted.post(comm, Target::Within(room), loan);
-        Ok(Self { request, pattern: wanted.pattern, capacity: room.len(), is_cancelled: false })
-    }
-
-    pub fn cancel(&mut self) {
-        self.is_cancelled = true;
-        self.request.withdraw();
+        let target = Target::AtMost { room, is_patient: deserted == IfDeserted::Stay };
+        let request = wanted.post(comm, target, loan);
+        Ok(Self { request, first_peer: wanted.first_peer, capacity: room.len() })
     }
 
     #[inline(always)]
-    pub fn wait(self, comm: &Communicator) -> Ending {
-        let Self { request, pattern, capacity, is_cancelled } = self;
+    pub fn wait(self) -> Ending {
+        let Self { request, first_peer, capacity } = self;
         match request.wait() {
-            Ok(Some(envelope)) => (Status::of(&envelope), Ok(())),
+            Ok(Some(envelope)) if envelope.len <= capacity => {
+                (Status::of(&envelope, first_peer), Ok(()))
+            }
+            Ok(Some(envelope)) => {
+                let status = Status::of(&envelope, first_peer);
+                (status.with_bytes(0), Err(truncated(status, capacity)))
+            }
             Ok(None) => (Status::CANCELLED, Ok(())),
-            Err(error) if is_cancelled && error.kind() == ErrorKind::PeerLeft => {
-                (Status::CANCELLED, Ok(()))
-            }
-            Err(error) if error.kind() == ErrorKind::BufferTooSmall => {
-                consume(comm, pattern, capacity, error)
-            }
             Err(error) => (Status::EMPTY, Err(error.into())),
         }
     }
 }
 
-/// Removes the message that the core left in line because it was longer than `capacity`.
 #[cold]
-fn consume(comm: &Communicator, pattern: Pattern, capacity: usize, error: Error) -> Ending {
-    let wanted = Wanted { pattern: Pattern { source: error.rank(), ..pattern }, claim: None };
-    match wanted.look(comm, Target::Claim) {
-        Ok(Some(envelope)) if envelope.len > capacity => {
-            return truncate(comm, &envelope, capacity);
-        }
-        // Another receive took it, and this is the next in line.
-        Ok(Some(envelope)) => comm.actor.tell(Command::Unclaim(Claim(envelope.arrival))),
-        _ => {}
-    }
-    let source = error.rank().map_or(ANY_SOURCE, |rank| rank as c_int);
-    let tag = pattern.tag.map_or(ANY_TAG, |tag| tag as c_int);
-    (Status::new(source, tag, 0), Err(error.into()))
-}
-
-/// Throws away a claimed message that is longer than `capacity`.
-#[cold]
-pub fn truncate(comm: &Communicator, envelope: &Envelope, capacity: usize) -> Ending {
-    let (source, tag, len) = (envelope.source, envelope.tag(), envelope.len);
-    let discarded = Wanted::claimed(envelope).post(comm, Target::Discard, Loan::default()).wait();
-    let failure = discarded.map_or_else(Failure::from, |_| {
-        Class::Truncate.because(format!(
-            "the message from rank {source} with tag {tag} has {len} bytes, \
-             but the buffer holds {capacity}"
-        ))
-    });
-    (Status::new(source as c_int, tag as c_int, 0), Err(failure))
+fn truncated(status @ Status { source, tag, .. }: Status, capacity: usize) -> Failure {
+    Class::Truncate.because(format!(
+        "the message from rank {source} with tag {tag} has {} bytes, but the buffer holds {capacity}",
+        status.bytes()
+    ))
 }

@@ -30,8 +30,16 @@ impl Status {
     }
 
     #[inline(always)]
-    pub fn of(envelope: &Envelope) -> Self {
-        Self::new(envelope.source as c_int, envelope.tag() as c_int, envelope.len)
+    pub fn of(envelope: &Envelope, first_peer: usize) -> Self {
+        Self::new(
+            envelope.source.wrapping_sub(first_peer) as c_int,
+            envelope.tag() as c_int,
+            envelope.len,
+        )
+    }
+
+    pub fn with_bytes(self, bytes: usize) -> Self {
+        Self { bytes: Self::new(0, 0, bytes).bytes, ..self }
     }
 
     pub fn bytes(self) -> usize {
@@ -60,6 +68,12 @@ impl Statuses {
         if let Some(room) = unsafe { self.0.as_mut() } {
             *room = Status { error: room.error, ..status };
         }
+    }
+
+    /// For a request that is null or inactive.
+    pub fn put_empty(self) {
+        self.put(Status::EMPTY);
+        self.put_error(0);
     }
 
     pub fn put_error(self, code: c_int) {

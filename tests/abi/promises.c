@@ -37,12 +37,6 @@ static void a_datatype_larger_than_memory(void) {
     FAILS(MPI_ERR_COUNT, MPI_Send(&rank, 1 << 30, committed(large), 0, 0, WORLD));
 }
 
-static void unsupported_functions_name_themselves(void) {
-    int code = MPI_Bsend(&rank, 1, MPI_INT, 0, 0, WORLD);
-    CHECK(class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION && mentions(code, "MPI_Bsend"));
-    FAILS(MPI_ERR_UNSUPPORTED_OPERATION, PMPI_Buffer_flush());
-}
-
 static void thread_id_assigns_a_progress_thread(void) {
     MPI_Info info, used;
     char text[8];
@@ -67,7 +61,7 @@ static void windows_are_guarded(void) {
     FAILS(MPI_ERR_LOCKTYPE, MPI_Win_lock(0, next, 0, win));
     MPI_Win_lock_all(0, win);
     FAILS(MPI_ERR_RMA_RANGE, MPI_Put(&rank, 1, MPI_INT, next, 2, 1, MPI_INT, win));
-    FAILS(MPI_ERR_TYPE, MPI_Put(&rank, 1, MPI_INT, next, 0, 2, MPI_INT, win));
+    FAILS(MPI_ERR_TYPE, MPI_Put(base, 2, MPI_INT, next, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_RMA_SYNC, MPI_Win_free(&win));
     MPI_Win_unlock_all(win);
     CHECK(MPI_Win_free(&win) == MPI_SUCCESS && win == MPI_WIN_NULL);
@@ -93,7 +87,7 @@ static int fail_by(const char *way) {
         return MPI_Barrier(WORLD);
     }
     if (strcmp(way, "abort") == 0) MPI_Abort(WORLD, 7);
-    if (strcmp(way, "unsupported") == 0) MPI_Bsend(&rank, 1, MPI_INT, 0, 0, WORLD);
+    if (strcmp(way, "unbuffered") == 0) MPI_Bsend(&rank, 1, MPI_INT, 0, 0, WORLD);
     return MPI_Isend(long_message, sizeof long_message, MPI_CHAR, 0, 0, WORLD, &request);
 }
 
@@ -104,7 +98,6 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     RUN(wild_and_stale_handles);
     RUN(a_datatype_larger_than_memory);
-    RUN(unsupported_functions_name_themselves);
     RUN(thread_id_assigns_a_progress_thread);
     RUN(windows_are_guarded);
     RUN(a_mismatch_is_an_error);

@@ -2,9 +2,9 @@
 //!
 //! They move untyped bytes, so ranks agree whenever their type signatures do.
 
+use super::across::equal;
 use super::*;
 use crate::element::ElementType;
-use crate::region::Region;
 use crate::wire::Kind;
 
 #[inline(always)]
@@ -29,30 +29,35 @@ fn own_block(comm: &Communicator, all: Region) -> Region {
 fn gathering(
     comm: &Communicator,
     loan: &mut Loan,
-    (send, count, datatype): (Address, c_int, Handle<Datatype>),
+    (send, count, datatype): (Address, impl Integer, Handle<Datatype>),
     all: Items,
 ) -> Result<(Region, Region)> {
     if send == Address::IN_PLACE {
         let all = loan.update(&[all])?;
         return Ok((own_block(comm, all), all));
     }
-    Ok((loan.input(&[Items::new(send, count, datatype)?])?, loan.output(&[all])?))
+    distinct(loan.input(&[Items::new(send, count, datatype)?])?, loan.output(&[all])?)
 }
 
-export_both!(
-    #[nonblocking(Ibarrier, comm)]
-    fn Barrier(comm: Handle<Comm>) -> Started {
-        Ok(comm.get()?.barrier())
-    }
+const _: () = {
+    export_collective!(@form "", Barrier Ibarrier comm (comm: Handle<Comm>) {
+        Ok(if rehearsal::is_under_way() { Request::ready(Ok(())) } else { comm.get()?.barrier() })
+    });
+};
 
+export_collective!(
     #[nonblocking(Ibcast, comm)]
     fn Bcast(
         buffer: Address,
-        count: c_int,
+        count: Count,
         datatype: Handle<Datatype>,
         root: c_int,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            let data = || Items::new(buffer, count, datatype);
+            return across::scatter(comm.get()?, root, data, |blocks| Ok(vec![data()?; blocks]));
+        }
         let (comm, mut loan) = (comm.get()?, Loan::default());
         let (root, data) = (comm.root(root)?, [Items::new(buffer, count, datatype)?]);
         let data = if comm.rank() == root { loan.input(&data)? } else { loan.output(&data)? };
@@ -62,14 +67,22 @@ export_both!(
     #[nonblocking(Igather, comm)]
     fn Gather(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         root: c_int,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::gather(
+                comm.get()?,
+                root,
+                || Items::new(send, send_count, send_type),
+                |blocks| equal(recv, blocks, recv_count, recv_type),
+            );
+        }
         let (comm, mut loan) = (comm.get()?, Loan::default());
         let root = comm.root(root)?;
         let (input, output) = if comm.rank() == root {
@@ -84,14 +97,22 @@ export_both!(
     #[nonblocking(Iscatter, comm)]
     fn Scatter(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         root: c_int,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::scatter(
+                comm.get()?,
+                root,
+                || Items::new(recv, recv_count, recv_type),
+                |blocks| equal(send, blocks, send_count, send_type),
+            );
+        }
         let (comm, mut loan) = (comm.get()?, Loan::default());
         let root = comm.root(root)?;
         let is_root = comm.rank() == root;
@@ -101,7 +122,7 @@ export_both!(
         };
         let output = match is_root && recv == Address::IN_PLACE {
             true => own_block(comm, input),
-            false => loan.output(&[Items::new(recv, recv_count, recv_type)?])?,
+            false => distinct(input, loan.output(&[Items::new(recv, recv_count, recv_type)?])?)?.1,
         };
         start_blocks(comm, loan, moving(Kind::Scatter, root, input, output))
     }
@@ -109,13 +130,21 @@ export_both!(
     #[nonblocking(Iallgather, comm)]
     fn Allgather(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::alltoall(comm.get()?, |blocks| {
+                Ok([
+                    vec![Items::new(send, send_count, send_type)?; blocks],
+                    equal(recv, blocks, recv_count, recv_type)?,
+                ])
+            });
+        }
         let (comm, mut loan) = (comm.get()?, Loan::default());
         let all = Items::blocks(recv, comm.size(), recv_count, recv_type)?;
         let (input, output) = gathering(comm, &mut loan, (send, send_count, send_type), all)?;
@@ -125,20 +154,28 @@ export_both!(
     #[nonblocking(Ialltoall, comm)]
     fn Alltoall(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::alltoall(comm.get()?, |blocks| {
+                Ok([
+                    equal(send, blocks, send_count, send_type)?,
+                    equal(recv, blocks, recv_count, recv_type)?,
+                ])
+            });
+        }
         let (comm, mut loan) = (comm.get()?, Loan::default());
         let received = [Items::blocks(recv, comm.size(), recv_count, recv_type)?];
         let input = match send {
             Address::IN_PLACE => loan.copy(&received)?,
             _ => loan.input(&[Items::blocks(send, comm.size(), send_count, send_type)?])?,
         };
-        let output = loan.output(&received)?;
+        let (input, output) = distinct(input, loan.output(&received)?)?;
         start_blocks(comm, loan, moving(Kind::Alltoall, 0, input, output))
     }
 );

@@ -1,4 +1,4 @@
-//! Waiting for requests, testing and cancelling them, and reading statuses.
+//! Waiting for requests, and testing and cancelling them.
 
 use std::cell::Cell;
 use std::task::Poll;
@@ -6,8 +6,7 @@ use std::task::Poll;
 use super::*;
 use crate::abi::export::code_of;
 use crate::abi::receive::Ending;
-use crate::abi::request::Pending;
-use crate::abi::status::{Status, Statuses};
+use crate::abi::request::complete;
 use crate::runtime::waiter;
 
 type Requests = Array<Handle<Pending>>;
@@ -33,7 +32,8 @@ impl Batch<'_> {
 
     fn active(self) -> impl Iterator<Item = (usize, &'static Pending)> {
         let requests = self.0.iter().map(Cell::get).enumerate();
-        requests.filter(|(_, it)| !it.is_null()).filter_map(|(at, it)| Some((at, it.get().ok()?)))
+        let requests = requests.filter(|(_, it)| !it.is_null());
+        requests.filter_map(|(at, it)| Some((at, it.get().ok().filter(|it| it.is_active())?)))
     }
 
     fn ended(self) -> impl Iterator<Item = usize> {
@@ -53,13 +53,12 @@ impl Batch<'_> {
 
     fn finish(self, at: usize, status: Statuses) -> Result {
         let request = self.0[at].get();
-        let (outcome, result): Ending = match self.1 {
+        let ending = match self.1 {
             Then::Keep if !request.is_null() => request.get()?.peek(),
-            Then::Keep => (Status::EMPTY, Ok(())),
-            Then::Free => self.0[at].replace(Handle::NULL).complete()?,
+            Then::Keep => None,
+            Then::Free => complete(&self.0[at])?,
         };
-        status.put(outcome);
-        result
+        report(ending, status)
     }
 
     /// Finishes the `chosen` requests. If any failed, every status gets an error code.
@@ -71,7 +70,7 @@ impl Batch<'_> {
                 (0..place).for_each(|earlier| statuses.at(earlier).put_error(0));
             }
             if failure.is_some() || first_failure.is_some() {
-                let code = failure.as_ref().map_or(0, |failure| code_of("Request", failure));
+                let code = failure.as_ref().map_or(0, |failure| code_of("MPI_Request", failure));
                 statuses.at(place).put_error(code);
             }
             first_failure = first_failure.or(failure.map(|failure| (at, failure)));
@@ -92,7 +91,7 @@ impl Batch<'_> {
         index.set(or_undefined(ended))?;
         flag.map_or(Ok(()), |flag| flag.set((ended.is_some() || are_all_null).into()))?;
         if are_all_null {
-            status.put(Status::EMPTY);
+            status.put_empty();
         }
         ended.map_or(Ok(()), |at| self.finish(at, status))
     }
@@ -107,8 +106,15 @@ impl Batch<'_> {
 
 #[inline(always)]
 fn wait(request: Out<Handle<Pending>>, status: Statuses) -> Result {
-    let (outcome, result) = request.get().complete()?;
-    request.set(Handle::NULL)?;
+    report(complete(request.cell())?, status)
+}
+
+#[inline(always)]
+fn report(ending: Option<Ending>, status: Statuses) -> Result {
+    let Some((outcome, result)) = ending else {
+        status.put_empty();
+        return Ok(());
+    };
     status.put(outcome);
     result
 }
@@ -206,35 +212,10 @@ export!(
     }
 
     fn Request_free(request: Out<Handle<Pending>>) -> Result {
-        request.free().map(Pending::detach)
+        request.get().detach().and_then(|()| request.set(Handle::NULL))
     }
 
     fn Cancel(request: Out<Handle<Pending>>) -> Result {
-        request.get().get().map(|pending| pending.operation().cancel())
-    }
-
-    fn Test_cancelled(status: Out<Status>, flag: Out<c_int>) -> Result {
-        flag.set(status.get().is_cancelled)
-    }
-
-    fn Get_count(status: Out<Status>, datatype: Handle<Datatype>, count: Out<c_int>) -> Result {
-        let (bytes, size) = (status.get().bytes(), datatype.get()?.layout.size);
-        count.set(or_undefined(bytes.is_multiple_of(size).then(|| bytes / size.max(1))))
-    }
-
-    fn Get_elements(status: Out<Status>, datatype: Handle<Datatype>, count: Out<c_int>) -> Result {
-        count.set(or_undefined(datatype.get()?.layout.elements_in(status.get().bytes())))
-    }
-
-    fn Status_get_source(status: Out<Status>, source: Out<c_int>) -> Result {
-        source.set(status.get().source)
-    }
-
-    fn Status_get_tag(status: Out<Status>, tag: Out<c_int>) -> Result {
-        tag.set(status.get().tag)
-    }
-
-    fn Status_get_error(status: Out<Status>, error: Out<c_int>) -> Result {
-        error.set(status.get().error)
+        request.get().get()?.cancel()
     }
 );

@@ -1,177 +1,169 @@
-//! Making datatypes, asking about them, and packing by hand.
+//! Committing and freeing datatypes, and asking about them.
 
-use std::sync::Arc;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
-use crate::abi::datatype::{BYTE, Block, Layout};
-use crate::region::Region;
+use crate::abi::datatype::{Ingredient, Recipe, matching, pair_of};
 
-type New = Out<Handle<Datatype>>;
-
-fn layout_of(datatype: Handle<Datatype>) -> Result<&'static Arc<Layout>> {
-    Ok(&datatype.get()?.layout)
+fn give_range(range: &Range<isize>, lower: Out<i64>, extent: Out<i64>) -> Result {
+    lower.set(range.start as i64).and(extent.set(range.end.wrapping_sub(range.start) as i64))
 }
 
-fn count_of(count: c_int) -> Result<usize> {
-    natural(count, Class::Count, "the count")
-}
-
-fn block(offset: isize, len: c_int, of: Handle<Datatype>) -> Result<Block> {
-    Ok(Block::new(offset, natural(len, Class::Arg, "a block's length")?, layout_of(of)?))
-}
-
-fn strided(count: c_int, len: c_int, stride: isize, old: Handle<Datatype>, new: New) -> Result {
-    let block = Block { repeats: count_of(count)?, stride, ..block(0, len, old)? };
-    new.create(Datatype::new(Layout::of([block])?))
-}
-
-/// `block_at` is given each place and its index.
-fn listed<Place: Copy>(
-    count: c_int,
-    places: Array<Place>,
-    block_at: impl Fn(Place, usize) -> Result<Block>,
-) -> Result<Layout> {
-    let blocks = places.read(count_of(count)?)?.iter().zip(0..);
-    Layout::of(blocks.map(|(&place, at)| block_at(place, at)).collect::<Result<Vec<_>>>()?)
-}
-
-/// Each dimension is the array's size, the part's size and the part's start. The first runs fastest.
-fn subarray(
-    dimensions: impl Iterator<Item = [c_int; 3]>,
-    old: &Arc<Layout>,
-) -> Result<Arc<Layout>> {
-    let mut layout = old.clone();
-    for [size, len, start] in dimensions {
-        if size < 1 || len < 0 || start < 0 || len > size || start > size - len {
-            let cause = format!("{len} values from {start} on do not fit a dimension of {size}");
-            return Err(Class::Arg.because(cause));
+/// Only a `_c` form has `counts`.
+fn give_envelope<Count: Integer>(
+    datatype: Handle<Datatype>,
+    [integers, addresses, types]: [Out<Count>; 3],
+    counts: Option<Out<Count>>,
+    combiner: Out<c_int>,
+) -> Result {
+    let (named, len) = (Recipe::default(), |len: usize| Count::or_undefined(len));
+    let recipe = datatype.get()?.recipe.as_deref().unwrap_or(&named);
+    match counts {
+        Some(counts) => counts.set(len(recipe.counts.len()))?,
+        None if recipe.counts.is_empty() => {}
+        None => {
+            return Err(Class::Type.because("the datatype was made by a _c form, and needs one"));
         }
-        let part =
-            Layout::of([Block::new(layout.extents(start as isize)?, len as usize, &layout)])?;
-        layout = part.resized(0, layout.extents(size as isize)?)?.into();
     }
-    Ok(layout)
+    integers.set(len(recipe.integers.len())).and(addresses.set(len(recipe.addresses.len())))?;
+    types.set(len(recipe.types.len())).and(combiner.set(recipe.combiner as c_int))
 }
 
-/// The next `bytes` of a buffer of packed data, past which `position` moves.
-fn advance(packed: Address, size: c_int, position: Out<c_int>, bytes: usize) -> Result<Region> {
-    let start = natural(position.get(), Class::Arg, "the position")?;
-    let whole = Loan::default().input(&[Items::new(packed, size, BYTE)?])?;
-    let part = whole.get(start..start + bytes).ok_or_else(|| {
-        Class::Truncate.because(format!("{bytes} bytes from {start} on do not fit {size} bytes"))
-    })?;
-    position.set((start + bytes) as c_int).map(|()| part)
+fn give_contents(
+    datatype: Handle<Datatype>,
+    rooms: [i64; 4],
+    integers: Array<c_int>,
+    [addresses, counts]: [Array<i64>; 2],
+    types: Array<Handle<Datatype>>,
+) -> Result {
+    let recipe = datatype
+        .get()?
+        .recipe
+        .as_ref()
+        .ok_or_else(|| Class::Type.because("a named datatype has no contents"))?;
+    let lens =
+        [recipe.integers.len(), recipe.addresses.len(), recipe.counts.len(), recipe.types.len()];
+    if lens.iter().zip(rooms).any(|(&len, room)| len as i64 > room) {
+        return Err(
+            Class::Arg.because(format!("the contents need room for {lens:?}, not {rooms:?}"))
+        );
+    }
+    integers.fill(lens[0], recipe.integers.iter().copied())?;
+    addresses.fill(lens[1], recipe.addresses.iter().copied())?;
+    counts.fill(lens[2], recipe.counts.iter().copied())?;
+    types.fill(
+        lens[3],
+        recipe.types.iter().map(Ingredient::handle).collect::<Result<Vec<_>>>()?.into_iter(),
+    )
 }
+
+export_counted!(
+    fn Type_size(datatype: Handle<Datatype>, size: Out<Count>) -> Result {
+        size.set(Count::or_undefined(datatype.get()?.layout.size))
+    }
+
+    fn Type_get_extent(datatype: Handle<Datatype>, lower: Out<i64>, extent: Out<i64>) -> Result {
+        give_range(&datatype.get()?.layout.bounds, lower, extent)
+    }
+
+    fn Type_get_true_extent(
+        datatype: Handle<Datatype>,
+        lower: Out<i64>,
+        extent: Out<i64>,
+    ) -> Result {
+        give_range(&datatype.get()?.layout.span, lower, extent)
+    }
+);
 
 export!(
-    fn Type_contiguous(count: c_int, old: Handle<Datatype>, new: New) -> Result {
-        new.create(Datatype::new(Layout::of([Block::new(0, count_of(count)?, layout_of(old)?)])?))
+    fn Type_size_x(datatype: Handle<Datatype>, size: Out<i64>) -> Result {
+        size.set(datatype.get()?.layout.size as i64)
     }
 
-    fn Type_vector(
-        count: c_int,
-        len: c_int,
-        stride: c_int,
-        old: Handle<Datatype>,
-        new: New,
+    fn Type_get_extent_x(datatype: Handle<Datatype>, lower: Out<i64>, extent: Out<i64>) -> Result {
+        give_range(&datatype.get()?.layout.bounds, lower, extent)
+    }
+
+    fn Type_get_true_extent_x(
+        datatype: Handle<Datatype>,
+        lower: Out<i64>,
+        extent: Out<i64>,
     ) -> Result {
-        strided(count, len, layout_of(old)?.extents(stride as isize)?, old, new)
+        give_range(&datatype.get()?.layout.span, lower, extent)
     }
 
-    fn Type_create_hvector(
-        count: c_int,
-        len: c_int,
-        stride: isize,
-        old: Handle<Datatype>,
-        new: New,
+    fn Type_get_envelope(
+        datatype: Handle<Datatype>,
+        integers: Out<c_int>,
+        addresses: Out<c_int>,
+        types: Out<c_int>,
+        combiner: Out<c_int>,
     ) -> Result {
-        strided(count, len, stride, old, new)
+        give_envelope(datatype, [integers, addresses, types], None, combiner)
     }
 
-    fn Type_indexed(
-        count: c_int,
-        lens: Array<c_int>,
-        places: Array<c_int>,
-        old: Handle<Datatype>,
-        new: New,
+    fn Type_get_envelope_c(
+        datatype: Handle<Datatype>,
+        integers: Out<i64>,
+        addresses: Out<i64>,
+        counts: Out<i64>,
+        types: Out<i64>,
+        combiner: Out<c_int>,
     ) -> Result {
-        let (lens, layout) = (lens.read(count_of(count)?)?, layout_of(old)?);
-        let block_at = |place, at: usize| block(layout.extents(place as isize)?, lens[at], old);
-        new.create(Datatype::new(listed(count, places, block_at)?))
+        give_envelope(datatype, [integers, addresses, types], Some(counts), combiner)
     }
 
-    fn Type_create_hindexed(
-        count: c_int,
-        lens: Array<c_int>,
-        places: Array<isize>,
-        old: Handle<Datatype>,
-        new: New,
-    ) -> Result {
-        let lens = lens.read(count_of(count)?)?;
-        new.create(Datatype::new(listed(count, places, |place, at| block(place, lens[at], old))?))
-    }
-
-    fn Type_create_indexed_block(
-        count: c_int,
-        len: c_int,
-        places: Array<c_int>,
-        old: Handle<Datatype>,
-        new: New,
-    ) -> Result {
-        let layout = layout_of(old)?;
-        let block_at = |place, _| block(layout.extents(place as isize)?, len, old);
-        new.create(Datatype::new(listed(count, places, block_at)?))
-    }
-
-    fn Type_create_hindexed_block(
-        count: c_int,
-        len: c_int,
-        places: Array<isize>,
-        old: Handle<Datatype>,
-        new: New,
-    ) -> Result {
-        new.create(Datatype::new(listed(count, places, |place, _| block(place, len, old))?))
-    }
-
-    fn Type_create_struct(
-        count: c_int,
-        lens: Array<c_int>,
-        places: Array<isize>,
+    fn Type_get_contents(
+        datatype: Handle<Datatype>,
+        integer_room: c_int,
+        address_room: c_int,
+        type_room: c_int,
+        integers: Array<c_int>,
+        addresses: Array<i64>,
         types: Array<Handle<Datatype>>,
-        new: New,
     ) -> Result {
-        let (lens, types) = (lens.read(count_of(count)?)?, types.read(count_of(count)?)?);
-        let fields = listed(count, places, |place, at| block(place, lens[at], types[at]))?;
-        new.create(Datatype::new(fields.padded()?))
+        give_contents(
+            datatype,
+            [integer_room, address_room, 0, type_room].map(i64::from),
+            integers,
+            [addresses, Array::NULL],
+            types,
+        )
     }
 
-    fn Type_create_subarray(
-        count: c_int,
-        sizes: Array<c_int>,
-        lens: Array<c_int>,
-        starts: Array<c_int>,
-        order: c_int,
-        old: Handle<Datatype>,
-        new: New,
+    fn Type_get_contents_c(
+        datatype: Handle<Datatype>,
+        integer_room: i64,
+        address_room: i64,
+        count_room: i64,
+        type_room: i64,
+        integers: Array<c_int>,
+        addresses: Array<i64>,
+        counts: Array<i64>,
+        types: Array<Handle<Datatype>>,
     ) -> Result {
-        let count = natural(count, Class::Dims, "the number of dimensions")?;
-        let (sizes, lens, starts) = (sizes.read(count)?, lens.read(count)?, starts.read(count)?);
-        let dimensions = (0..count).map(|at| [sizes[at], lens[at], starts[at]]);
-        new.create(Datatype::new(match order {
-            ORDER_C => subarray(dimensions.rev(), layout_of(old)?)?,
-            ORDER_FORTRAN => subarray(dimensions, layout_of(old)?)?,
-            _ => return Err(Class::Arg.because(format!("{order} is no order of an array"))),
-        }))
+        give_contents(
+            datatype,
+            [integer_room, address_room, count_room, type_room],
+            integers,
+            [addresses, counts],
+            types,
+        )
     }
 
-    fn Type_create_resized(old: Handle<Datatype>, lower: isize, extent: isize, new: New) -> Result {
-        new.create(Datatype::new(Layout::of([block(0, 1, old)?])?.resized(lower, extent)?))
+    fn Type_match_size(class: c_int, size: c_int, datatype: New<Datatype>) -> Result {
+        let cause = || format!("there is no type of class {class} with {size} bytes");
+        datatype.set(matching(class, size).ok_or_else(|| Class::Arg.because(cause()))?)
     }
 
-    fn Type_dup(old: Handle<Datatype>, new: New) -> Result {
-        let is_committed = old.get()?.is_committed.load(Relaxed).into();
-        new.create(Datatype { is_committed, ..Datatype::new(layout_of(old)?.clone()) })
+    fn Type_get_value_index(
+        value: Handle<Datatype>,
+        index: Handle<Datatype>,
+        pair: New<Datatype>,
+    ) -> Result {
+        value.get().and(index.get())?;
+        pair.set(pair_of(value, index).unwrap_or(Handle::NULL))
     }
 
     fn Type_commit(datatype: Out<Handle<Datatype>>) -> Result {
@@ -179,31 +171,11 @@ export!(
     }
 
     fn Type_free(datatype: Out<Handle<Datatype>>) -> Result {
-        datatype.free().map(drop)
-    }
-
-    fn Type_size(datatype: Handle<Datatype>, size: Out<c_int>) -> Result {
-        size.set(or_undefined(layout_of(datatype)?.size))
-    }
-
-    fn Type_get_extent(
-        datatype: Handle<Datatype>,
-        lower: Out<isize>,
-        extent: Out<isize>,
-    ) -> Result {
-        let layout = layout_of(datatype)?;
-        lower.set(layout.bounds.start)?;
-        extent.set(layout.extent())
-    }
-
-    fn Type_get_true_extent(
-        datatype: Handle<Datatype>,
-        lower: Out<isize>,
-        extent: Out<isize>,
-    ) -> Result {
-        let span = &layout_of(datatype)?.span;
-        lower.set(span.start)?;
-        extent.set(span.end - span.start)
+        let Datatype { recipe, attributes, .. } = datatype.get().freeable()?;
+        if recipe.as_ref().is_some_and(|recipe| recipe.is_permanent()) {
+            return Err(Class::Type.because("a predefined datatype cannot be freed"));
+        }
+        attributes.clear(datatype.get().0).and_then(|()| datatype.release())
     }
 
     fn Type_set_name(datatype: Handle<Datatype>, name: Text) -> Result {
@@ -211,52 +183,10 @@ export!(
     }
 
     fn Type_get_name(datatype: Handle<Datatype>, name: Text, len: Out<c_int>) -> Result {
-        get_name(&datatype.get()?.name, name, len)
+        get_name((datatype, "MPI_DATATYPE_NULL"), |datatype| &datatype.name, name, len)
     }
 
     fn Get_address(location: Address, address: Out<Address>) -> Result {
         address.set(location)
-    }
-
-    fn Pack(
-        data: Address,
-        count: c_int,
-        datatype: Handle<Datatype>,
-        packed: Address,
-        size: c_int,
-        position: Out<c_int>,
-        comm: Handle<Comm>,
-    ) -> Result {
-        let items = comm.get().and(Items::new(data, count, datatype))?;
-        let packed = advance(packed, size, position, items.bytes())?;
-        // SAFETY: by C the values are there.
-        unsafe { items.layout.pack(data, items.count, packed) };
-        Ok(())
-    }
-
-    fn Unpack(
-        packed: Address,
-        size: c_int,
-        position: Out<c_int>,
-        data: Address,
-        count: c_int,
-        datatype: Handle<Datatype>,
-        comm: Handle<Comm>,
-    ) -> Result {
-        let items = comm.get().and(Items::new(data, count, datatype))?;
-        let packed = advance(packed, size, position, items.bytes())?;
-        // SAFETY: by C the room is there.
-        unsafe { items.layout.unpack(packed, data, items.count) };
-        Ok(())
-    }
-
-    fn Pack_size(
-        count: c_int,
-        datatype: Handle<Datatype>,
-        comm: Handle<Comm>,
-        size: Out<c_int>,
-    ) -> Result {
-        let layout = comm.get().and(layout_of(datatype))?;
-        size.set(or_undefined(layout.bytes_of(count_of(count)?)?))
     }
 );

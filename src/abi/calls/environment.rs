@@ -6,25 +6,30 @@ use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use super::*;
-use crate::abi::info::Info;
-use crate::abi::{comm, failure, job, request};
+use crate::abi::job::Model;
+use crate::abi::{comm, failure, job, request, spawn};
 use crate::buffer::Buffer;
-
-/// A cache line, which suits every type of C's.
-const ALIGNMENT: usize = 64;
 
 /// The level of thread support that was asked for, and the thread that asked.
 static THREADING: OnceLock<(c_int, ThreadId)> = OnceLock::new();
 /// What `MPI_Alloc_mem` has handed out, by address.
 static ALLOCATED: Mutex<BTreeMap<usize, Buffer<u8>>> = Mutex::new(BTreeMap::new());
+/// What a Fortran binding has said of its compiler. It is only kept.
+static FORTRAN_INFO: OnceLock<Info> = OnceLock::new();
+static FORTRAN_BOOLEANS: Mutex<BTreeMap<c_int, [Vec<u8>; 2]>> = Mutex::new(BTreeMap::new());
 
 fn init(level: c_int) -> Result {
     if ![THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE].contains(&level) {
         return Err(Class::Arg.because(format!("{level} is no level of thread support")));
     }
-    comm::predefine(job::join()?);
+    comm::predefine(job::join(Model::World)?);
     THREADING.get_or_init(|| (level, thread::current().id()));
-    Ok(())
+    spawn::connect_to_parents(comm::WORLD.get()?)
+}
+
+/// Sessions always allow them.
+pub(super) fn has_threads() -> bool {
+    THREADING.get().is_none_or(|&(level, _)| level == THREAD_MULTIPLE)
 }
 
 fn threading() -> Result<(c_int, ThreadId)> {
@@ -47,17 +52,20 @@ export!(
     }
 
     fn Finalize() -> Result {
-        let result = job::finalize();
+        // Libraries tidy up in these callbacks, with MPI still at their service.
+        let clear = |comm: Handle<Comm>| comm.get()?.attributes.clear(comm.0);
+        comm::WORLD.get()?;
+        let result = clear(comm::SELF).and(clear(comm::WORLD)).and(job::leave(Model::World));
         request::tend_orphans();
         result
     }
 
     fn Initialized(flag: Out<c_int>) -> Result {
-        flag.set(job::has_joined().into())
+        flag.set(job::is_initialized().into())
     }
 
     fn Finalized(flag: Out<c_int>) -> Result {
-        flag.set(job::has_left().into())
+        flag.set(job::is_finalized().into())
     }
 
     fn Abort(_comm: Handle<Comm>, code: c_int) -> Result {
@@ -87,6 +95,43 @@ export!(
         info.create(Info::of(sizes.map(|key| (key, size_of::<i64>()))))
     }
 
+    fn Abi_get_fortran_info(info: New<Info>) -> Result {
+        FORTRAN_INFO.get().map_or(Ok(()), |known| info.create(known.clone()))
+    }
+
+    fn Abi_set_fortran_info(info: Handle<Info>) -> Result {
+        FORTRAN_INFO.set(info.get()?.clone()).map_err(|_| Class::Abi.because("it is set already"))
+    }
+
+    fn Abi_get_fortran_booleans(
+        size: c_int,
+        yes: Array<u8>,
+        no: Array<u8>,
+        is_set: Out<c_int>,
+    ) -> Result {
+        let known = FORTRAN_BOOLEANS.lock().unwrap().get(&size).cloned();
+        is_set.set(known.is_some().into())?;
+        known
+            .into_iter()
+            .flatten()
+            .zip([yes, no])
+            .try_for_each(|(value, to)| to.fill(value.len(), value.into_iter()))
+    }
+
+    fn Abi_set_fortran_booleans(size: c_int, yes: Array<u8>, no: Array<u8>) -> Result {
+        let (len, mut known) =
+            (natural(size, Class::Arg, "the size")?, FORTRAN_BOOLEANS.lock().unwrap());
+        if known.contains_key(&size) {
+            return Err(Class::Abi.because("they are set already"));
+        }
+        known.insert(size, [yes.read(len)?.into(), no.read(len)?.into()]);
+        Ok(())
+    }
+
+    fn Get_hw_resource_info(info: New<Info>) -> Result {
+        info.create(Info::of([(communicators::HOST_RESOURCE, true)]))
+    }
+
     fn Get_library_version(version: Text, len: Out<c_int>) -> Result {
         let text = concat!("unisono ", env!("CARGO_PKG_VERSION"));
         len.set(version.write(text, MAX_LIBRARY_VERSION_STRING)?)
@@ -101,8 +146,7 @@ export!(
     }
 
     fn Alloc_mem(size: isize, info: Handle<Info>, base: Out<Address>) -> Result {
-        info.hints()?;
-        let buffer = Buffer::aligned(natural(size, Class::Arg, "the size")?, ALIGNMENT)
+        let buffer = Buffer::aligned(natural(size, Class::Arg, "the size")?, info.alignment()?)
             .map_err(Class::NoMem.of())?;
         // SAFETY: the buffer is kept until C frees it, and never looked into.
         let address = Address::of(unsafe { buffer.region() }.as_ptr());

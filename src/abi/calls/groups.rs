@@ -2,11 +2,8 @@
 
 use super::*;
 use crate::abi::comm::EMPTY_GROUP;
-use crate::topology::Group;
 
-type New = Out<Handle<Group>>;
-
-fn give(group: Group, new: New) -> Result {
+pub(super) fn give(group: Group, new: New<Group>) -> Result {
     if group.size() == 0 { new.set(EMPTY_GROUP) } else { new.create(group) }
 }
 
@@ -81,23 +78,33 @@ export!(
         result.set(compare(first.get()?, second.get()?))
     }
 
-    fn Group_union(first: Handle<Group>, second: Handle<Group>, new: New) -> Result {
+    fn Group_union(first: Handle<Group>, second: Handle<Group>, new: New<Group>) -> Result {
         give(first.get()?.union(second.get()?), new)
     }
 
-    fn Group_intersection(first: Handle<Group>, second: Handle<Group>, new: New) -> Result {
+    fn Group_intersection(first: Handle<Group>, second: Handle<Group>, new: New<Group>) -> Result {
         give(first.get()?.intersection(second.get()?), new)
     }
 
-    fn Group_difference(first: Handle<Group>, second: Handle<Group>, new: New) -> Result {
+    fn Group_difference(first: Handle<Group>, second: Handle<Group>, new: New<Group>) -> Result {
         give(first.get()?.difference(second.get()?), new)
     }
 
-    fn Group_incl(group: Handle<Group>, count: c_int, ranks: Array<c_int>, new: New) -> Result {
+    fn Group_incl(
+        group: Handle<Group>,
+        count: c_int,
+        ranks: Array<c_int>,
+        new: New<Group>,
+    ) -> Result {
         give(listed(group.get()?, count, ranks)?, new)
     }
 
-    fn Group_excl(group: Handle<Group>, count: c_int, ranks: Array<c_int>, new: New) -> Result {
+    fn Group_excl(
+        group: Handle<Group>,
+        count: c_int,
+        ranks: Array<c_int>,
+        new: New<Group>,
+    ) -> Result {
         let group = group.get()?;
         give(group.difference(&listed(group, count, ranks)?), new)
     }
@@ -106,7 +113,7 @@ export!(
         group: Handle<Group>,
         count: c_int,
         ranges: Array<[c_int; 3]>,
-        new: New,
+        new: New<Group>,
     ) -> Result {
         give(ranged(group.get()?, count, ranges)?, new)
     }
@@ -115,7 +122,7 @@ export!(
         group: Handle<Group>,
         count: c_int,
         ranges: Array<[c_int; 3]>,
-        new: New,
+        new: New<Group>,
     ) -> Result {
         let group = group.get()?;
         give(group.difference(&ranged(group, count, ranges)?), new)

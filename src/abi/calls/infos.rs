@@ -3,7 +3,6 @@
 use std::ffi::c_char;
 
 use super::*;
-use crate::abi::info::Info;
 
 fn key_of(key: Text) -> Result<Vec<u8>> {
     let key = key.read();
@@ -32,9 +31,11 @@ export!(
     }
 
     fn Info_dup(info: Handle<Info>, new: Out<Handle<Info>>) -> Result {
-        let copy = Info::default();
-        copy.entries().clone_from(&info.get()?.entries());
-        new.create(copy)
+        new.create(info.get()?.clone())
+    }
+
+    fn Info_create_env(_argc: c_int, _argv: Address, info: New<Info>) -> Result {
+        info.create(Info::of_environment())
     }
 
     fn Info_free(info: Out<Handle<Info>>) -> Result {

@@ -1,7 +1,7 @@
 //! Collectives among the neighbours of a grid or a graph.
 
 use super::blocks::moving;
-use super::varying::{lengths, start_varying};
+use super::varying::{lengths, start_varying, typed_blocks};
 use super::*;
 use crate::collective::{Counts, Neighbors};
 use crate::wire::Kind;
@@ -23,14 +23,14 @@ fn start_neighbors(
     start_collective(comm, loan, Call { counts, ..call })
 }
 
-export_both!(
+export_collective!(
     #[nonblocking(Ineighbor_allgather, comm)]
     fn Neighbor_allgather(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
@@ -44,10 +44,10 @@ export_both!(
     #[nonblocking(Ineighbor_alltoall, comm)]
     fn Neighbor_alltoall(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
@@ -60,11 +60,11 @@ export_both!(
     #[nonblocking(Ineighbor_allgatherv, comm)]
     fn Neighbor_allgatherv(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        counts: Array<c_int>,
-        displacements: Array<c_int>,
+        counts: Array<Count>,
+        displacements: Array<Count>,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
@@ -78,12 +78,12 @@ export_both!(
     #[nonblocking(Ineighbor_alltoallv, comm)]
     fn Neighbor_alltoallv(
         send: Address,
-        send_counts: Array<c_int>,
-        send_places: Array<c_int>,
+        send_counts: Array<Count>,
+        send_places: Array<Count>,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_counts: Array<c_int>,
-        recv_places: Array<c_int>,
+        recv_counts: Array<Count>,
+        recv_places: Array<Count>,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
@@ -91,6 +91,30 @@ export_both!(
         let (sources, destinations) = (neighbors.sources.len(), neighbors.destinations.len());
         let sent = Items::displaced(send, destinations, [send_counts, send_places], send_type)?;
         let received = Items::displaced(recv, sources, [recv_counts, recv_places], recv_type)?;
+        start_neighbors(comm, Kind::NeighborAlltoallv, neighbors, [&sent, &received])
+    }
+
+    #[nonblocking(Ineighbor_alltoallw, comm)]
+    fn Neighbor_alltoallw(
+        send: Address,
+        send_counts: Array<Count>,
+        send_places: Array<i64>,
+        send_types: Array<Handle<Datatype>>,
+        recv: Address,
+        recv_counts: Array<Count>,
+        recv_places: Array<i64>,
+        recv_types: Array<Handle<Datatype>>,
+        comm: Handle<Comm>,
+    ) -> Started {
+        let (comm, neighbors) = (comm.get()?, comm.get()?.neighbors()?);
+        let sent = typed_blocks(
+            send,
+            neighbors.destinations.len(),
+            (send_counts, send_places),
+            send_types,
+        )?;
+        let received =
+            typed_blocks(recv, neighbors.sources.len(), (recv_counts, recv_places), recv_types)?;
         start_neighbors(comm, Kind::NeighborAlltoallv, neighbors, [&sent, &received])
     }
 );

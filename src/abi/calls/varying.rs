@@ -4,7 +4,6 @@ use super::blocks::moving;
 use super::*;
 use crate::collective::Counts;
 use crate::comm::varying::with_counts;
-use crate::region::Region;
 use crate::wire::Kind;
 
 pub(super) fn lengths(blocks: &[Items]) -> Vec<usize> {
@@ -31,7 +30,7 @@ fn block_of(all: Region, lengths: &[usize], rank: usize) -> Region {
 fn start_gather(
     comm: &Communicator,
     (kind, root): (Kind, usize),
-    (send, count, datatype): (Address, c_int, Handle<Datatype>),
+    (send, count, datatype): (Address, impl Integer, Handle<Datatype>),
     blocks: &[Items],
 ) -> Started {
     let (mut loan, recv) = (Loan::default(), lengths(blocks));
@@ -39,7 +38,7 @@ fn start_gather(
         let all = loan.update(blocks)?;
         (block_of(all, &recv, comm.rank()), all)
     } else {
-        (loan.input(&[Items::new(send, count, datatype)?])?, loan.output(blocks)?)
+        distinct(loan.input(&[Items::new(send, count, datatype)?])?, loan.output(blocks)?)?
     };
     start_varying(
         comm,
@@ -50,46 +49,59 @@ fn start_gather(
 }
 
 /// `sent` is `None` for `MPI_IN_PLACE`.
-fn start_alltoall(comm: &Communicator, sent: Option<Vec<Items>>, received: &[Items]) -> Started {
+fn start_alltoall(comm: &CommObject, sent: Option<Vec<Items>>, received: &[Items]) -> Started {
+    if comm.is_inter() {
+        let sent =
+            sent.ok_or_else(|| Class::Buffer.because("MPI_IN_PLACE needs an intracommunicator"))?;
+        return across::alltoall(comm, |_| Ok([sent, received.into()]));
+    }
     let (mut loan, recv) = (Loan::default(), lengths(received));
     let (input, send) = match sent {
         Some(sent) => (loan.input(&sent)?, lengths(&sent)),
         None => (loan.copy(received)?, recv.clone()),
     };
-    let call = moving(Kind::Alltoallv, 0, input, loan.output(received)?);
+    let (input, output) = distinct(input, loan.output(received)?)?;
+    let call = moving(Kind::Alltoallv, 0, input, output);
     start_varying(comm, loan, call, Counts { send, recv, ..Counts::default() })
 }
 
 /// The blocks of `MPI_Alltoallw`, whose displacements count bytes.
-fn typed_blocks(
+pub(super) fn typed_blocks<Count: Integer, Place: Integer>(
     address: Address,
     blocks: usize,
-    [counts, displacements]: [Array<c_int>; 2],
+    (counts, displacements): (Array<Count>, Array<Place>),
     datatypes: Array<Handle<Datatype>>,
 ) -> Result<Vec<Items>> {
     let places = counts.read(blocks)?.iter().zip(displacements.read(blocks)?);
-    let block = |((&count, &displacement), &datatype)| {
+    let block = |((&count, &displacement), &datatype): ((&Count, &Place), _)| {
         // Programs leave the datatype of an empty block unset.
-        let datatype = if count == 0 { crate::abi::datatype::BYTE } else { datatype };
-        let items = Items::new(address, count, datatype)?;
-        Ok(Items { address: address.offset(displacement as isize), ..items })
+        let datatype = if count.into() == 0 { crate::abi::datatype::BYTE } else { datatype };
+        Items::new(address.offset(displacement.into() as isize), count, datatype)
     };
     places.zip(datatypes.read(blocks)?).map(block).collect()
 }
 
-export_both!(
+export_collective!(
     #[nonblocking(Igatherv, comm)]
     fn Gatherv(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        counts: Array<c_int>,
-        displacements: Array<c_int>,
+        counts: Array<Count>,
+        displacements: Array<Count>,
         recv_type: Handle<Datatype>,
         root: c_int,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::gather(
+                comm.get()?,
+                root,
+                || Items::new(send, send_count, send_type),
+                |blocks| Items::displaced(recv, blocks, [counts, displacements], recv_type),
+            );
+        }
         let comm = comm.get()?;
         let root = comm.root(root)?;
         let senders = if comm.rank() == root { comm.size() } else { 0 };
@@ -100,14 +112,22 @@ export_both!(
     #[nonblocking(Iallgatherv, comm)]
     fn Allgatherv(
         send: Address,
-        send_count: c_int,
+        send_count: Count,
         send_type: Handle<Datatype>,
         recv: Address,
-        counts: Array<c_int>,
-        displacements: Array<c_int>,
+        counts: Array<Count>,
+        displacements: Array<Count>,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::alltoall(comm.get()?, |blocks| {
+                Ok([
+                    vec![Items::new(send, send_count, send_type)?; blocks],
+                    Items::displaced(recv, blocks, [counts, displacements], recv_type)?,
+                ])
+            });
+        }
         let comm = comm.get()?;
         let blocks = Items::displaced(recv, comm.size(), [counts, displacements], recv_type)?;
         start_gather(comm, (Kind::Allgatherv, 0), (send, send_count, send_type), &blocks)
@@ -116,15 +136,23 @@ export_both!(
     #[nonblocking(Iscatterv, comm)]
     fn Scatterv(
         send: Address,
-        counts: Array<c_int>,
-        displacements: Array<c_int>,
+        counts: Array<Count>,
+        displacements: Array<Count>,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_count: c_int,
+        recv_count: Count,
         recv_type: Handle<Datatype>,
         root: c_int,
         comm: Handle<Comm>,
     ) -> Started {
+        if comm.get()?.is_inter() {
+            return across::scatter(
+                comm.get()?,
+                root,
+                || Items::new(recv, recv_count, recv_type),
+                |blocks| Items::displaced(send, blocks, [counts, displacements], send_type),
+            );
+        }
         let (comm, mut loan) = (comm.get()?, Loan::default());
         let root = comm.root(root)?;
         let takers = if comm.rank() == root { comm.size() } else { 0 };
@@ -132,7 +160,7 @@ export_both!(
         let (input, send) = (loan.input(&blocks)?, lengths(&blocks));
         let output = match comm.rank() == root && recv == Address::IN_PLACE {
             true => block_of(input, &send, root),
-            false => loan.output(&[Items::new(recv, recv_count, recv_type)?])?,
+            false => distinct(input, loan.output(&[Items::new(recv, recv_count, recv_type)?])?)?.1,
         };
         let counts = Counts { send, ..Counts::default() };
         start_varying(comm, loan, moving(Kind::Scatterv, root, input, output), counts)
@@ -141,38 +169,41 @@ export_both!(
     #[nonblocking(Ialltoallv, comm)]
     fn Alltoallv(
         send: Address,
-        send_counts: Array<c_int>,
-        send_places: Array<c_int>,
+        send_counts: Array<Count>,
+        send_places: Array<Count>,
         send_type: Handle<Datatype>,
         recv: Address,
-        recv_counts: Array<c_int>,
-        recv_places: Array<c_int>,
+        recv_counts: Array<Count>,
+        recv_places: Array<Count>,
         recv_type: Handle<Datatype>,
         comm: Handle<Comm>,
     ) -> Started {
         let comm = comm.get()?;
-        let sent = (send != Address::IN_PLACE)
-            .then(|| Items::displaced(send, comm.size(), [send_counts, send_places], send_type));
-        let received = Items::displaced(recv, comm.size(), [recv_counts, recv_places], recv_type)?;
+        let sent = (send != Address::IN_PLACE).then(|| {
+            Items::displaced(send, comm.peers.len(), [send_counts, send_places], send_type)
+        });
+        let received =
+            Items::displaced(recv, comm.peers.len(), [recv_counts, recv_places], recv_type)?;
         start_alltoall(comm, sent.transpose()?, &received)
     }
 
     #[nonblocking(Ialltoallw, comm)]
     fn Alltoallw(
         send: Address,
-        send_counts: Array<c_int>,
-        send_places: Array<c_int>,
+        send_counts: Array<Count>,
+        send_places: Array<Count>,
         send_types: Array<Handle<Datatype>>,
         recv: Address,
-        recv_counts: Array<c_int>,
-        recv_places: Array<c_int>,
+        recv_counts: Array<Count>,
+        recv_places: Array<Count>,
         recv_types: Array<Handle<Datatype>>,
         comm: Handle<Comm>,
     ) -> Started {
         let comm = comm.get()?;
         let sent = (send != Address::IN_PLACE)
-            .then(|| typed_blocks(send, comm.size(), [send_counts, send_places], send_types));
-        let received = typed_blocks(recv, comm.size(), [recv_counts, recv_places], recv_types)?;
+            .then(|| typed_blocks(send, comm.peers.len(), (send_counts, send_places), send_types));
+        let received =
+            typed_blocks(recv, comm.peers.len(), (recv_counts, recv_places), recv_types)?;
         start_alltoall(comm, sent.transpose()?, &received)
     }
 );

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Primitive;
+use super::external::External;
 use crate::abi::argument::Address;
 use crate::abi::failure::{Class, Failure, Result};
 use crate::region::Region;
@@ -35,6 +36,8 @@ pub struct Layout {
     align: usize,
     /// The number of basic elements in one value.
     elements: usize,
+    /// For a basic type.
+    pub(super) external: Option<External>,
     /// Empty for a basic type.
     blocks: Vec<Block>,
 }
@@ -79,10 +82,26 @@ fn hull(mut ranges: impl Iterator<Item = Option<Range<isize>>>) -> Option<Range<
 }
 
 impl Layout {
-    pub(super) fn basic(size: usize, align: usize, primitive: Option<Primitive>) -> Self {
+    pub(super) fn basic(
+        size: usize,
+        align: usize,
+        primitive: Option<Primitive>,
+        external: External,
+    ) -> Self {
         let (bounds, blocks) = (0..size as isize, Vec::new());
         let (span, is_resized, is_solid) = (bounds.clone(), false, true);
-        Self { size, bounds, span, primitive, is_resized, is_solid, align, elements: 1, blocks }
+        Self {
+            size,
+            bounds,
+            span,
+            primitive,
+            is_resized,
+            is_solid,
+            align,
+            elements: 1,
+            external: Some(external),
+            blocks,
+        }
     }
 
     pub fn of(blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
@@ -113,6 +132,7 @@ impl Layout {
                 && spans.windows(2).all(|pair| pair[0].end == pair[1].start),
             align: blocks.iter().map(|block| block.of.align).max().unwrap_or(1),
             elements: blocks.iter().map(|block| block.values() * block.of.elements).sum(),
+            external: None,
             blocks,
         })
     }
@@ -169,6 +189,22 @@ impl Layout {
             rest -= taken;
         }
         (rest == 0).then_some(elements)
+    }
+
+    /// The packed bytes of so many basic elements.
+    pub fn bytes_in(&self, elements: usize) -> usize {
+        let Some(values) = elements.checked_div(self.elements) else { return 0 };
+        let (mut bytes, mut rest) = (values.saturating_mul(self.size), elements % self.elements);
+        for block in &self.blocks {
+            let taken = rest.min(block.values() * block.of.elements);
+            (bytes, rest) = (bytes.saturating_add(block.of.bytes_in(taken)), rest - taken);
+        }
+        bytes
+    }
+
+    /// What one value is made of, in packed order.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (&Self, usize)> {
+        self.blocks.iter().map(|block| (&*block.of, block.values()))
     }
 
     /// Shows `visit` the unbroken runs of `count` values, in packed order.

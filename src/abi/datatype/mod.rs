@@ -1,17 +1,20 @@
 //! Datatypes, and buffers that are described by them.
 
+mod external;
 mod layout;
 mod predefined;
+mod recipe;
 
-use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 pub use layout::{Block, Layout};
-pub use predefined::Primitive;
+pub use predefined::{Primitive, matching, pair_of};
+pub use recipe::{Combiner, Ingredient, Recipe};
 
-use super::argument::{Address, Array, natural};
+use super::argument::{Address, Array, Integer};
+use super::attribute::Attributes;
 use super::failure::{Class, Result};
 use super::handle::{Handle, Object, object};
 
@@ -19,6 +22,9 @@ pub const BYTE: Handle<Datatype> = Handle::from_bits(0x247);
 
 pub struct Datatype {
     pub layout: Arc<Layout>,
+    /// `None` for a named one.
+    pub recipe: Option<Arc<Recipe>>,
+    pub attributes: Attributes,
     pub is_committed: AtomicBool,
     pub name: Mutex<Vec<u8>>,
 }
@@ -33,8 +39,9 @@ impl Object for Datatype {
 }
 
 impl Datatype {
-    pub fn new(layout: impl Into<Arc<Layout>>) -> Self {
-        Self { layout: layout.into(), is_committed: false.into(), name: Mutex::default() }
+    pub fn new(layout: impl Into<Arc<Layout>>, recipe: Option<Arc<Recipe>>) -> Self {
+        let (attributes, is_committed, name) = Default::default();
+        Self { layout: layout.into(), recipe, attributes, is_committed, name }
     }
 }
 
@@ -60,7 +67,7 @@ pub struct Items {
 
 impl Items {
     #[inline(always)]
-    pub fn new(address: Address, count: c_int, datatype: Handle<Datatype>) -> Result<Self> {
+    pub fn new(address: Address, count: impl Integer, datatype: Handle<Datatype>) -> Result<Self> {
         Self::blocks(address, 1, count, datatype)
     }
 
@@ -69,15 +76,19 @@ impl Items {
     pub fn blocks(
         address: Address,
         blocks: usize,
-        count: c_int,
+        count: impl Integer,
         datatype: Handle<Datatype>,
     ) -> Result<Self> {
-        Self::counted(address, blocks * natural(count, Class::Count, "a count")?, datatype)
+        Self::counted(
+            address,
+            blocks.saturating_mul(count.length(Class::Count, "a count")?),
+            datatype,
+        )
     }
 
     #[inline(always)]
     pub fn counted(address: Address, count: usize, datatype: Handle<Datatype>) -> Result<Self> {
-        let layout = datatype.committed()?;
+        let layout = if count == 0 && datatype.is_null() { BYTE } else { datatype }.committed()?;
         if layout.bytes_of(count)? > 0 && address.offset(layout.span.start).is_null() {
             return Err(Class::Buffer.because(match address {
                 Address::IN_PLACE => "MPI_IN_PLACE is not allowed for this buffer",
@@ -88,16 +99,24 @@ impl Items {
     }
 
     /// The blocks of a `v` collective, whose displacements count extents.
-    pub fn displaced(
+    pub fn displaced<Count: Integer>(
         address: Address,
         blocks: usize,
-        [counts, displacements]: [Array<c_int>; 2],
+        [counts, displacements]: [Array<Count>; 2],
         datatype: Handle<Datatype>,
     ) -> Result<Vec<Self>> {
-        let block = |(&count, &displacement)| {
-            Self::new(address, count, datatype).map(|items| items.shifted(displacement as isize))
+        let block = |(&count, &displacement): (&Count, &Count)| {
+            let extent = datatype.get().map_or(0, |datatype| datatype.layout.extent());
+            let start = address.offset((displacement.into() as isize).wrapping_mul(extent));
+            Self::new(if address == Address::IN_PLACE { address } else { start }, count, datatype)
         };
         counts.read(blocks)?.iter().zip(displacements.read(blocks)?).map(block).collect()
+    }
+
+    /// So many blocks of equal length.
+    pub fn split(self, blocks: usize) -> Vec<Self> {
+        let count = self.count / blocks.max(1);
+        (0..blocks).map(|block| Self { count, ..self.shifted((block * count) as isize) }).collect()
     }
 
     /// The same, `extents` further on.

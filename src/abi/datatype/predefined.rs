@@ -1,15 +1,21 @@
 //! The predefined datatypes, as they are on 64-bit Linux.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::ffi::c_int;
+use std::sync::{LazyLock, Mutex};
 
 use Primitive::*;
 
+use super::external::External;
 use super::{Block, Datatype, Layout};
-use crate::abi::handle::Object;
+use crate::abi::constants::*;
+use crate::abi::handle::{Handle, Object};
 
 /// An element that predefined operators can combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Primitive {
+    Byte,
+    /// Of so many bytes.
+    Logical(u8),
     I8,
     I16,
     I32,
@@ -73,37 +79,20 @@ const BASIC: &[(Option<Primitive>, usize, usize, &[Named])] = &[
             (0x2d9, "INTEGER8"),
         ],
     ),
-    (
-        Some(U8),
-        1,
-        1,
-        &[
-            (0x241, "UINT8_T"),
-            (0x245, "UNSIGNED_CHAR"),
-            (0x247, "BYTE"),
-            (0x238, "C_BOOL"),
-            (0x239, "CXX_BOOL"),
-            (0x2c0, "LOGICAL1"),
-        ],
-    ),
-    (Some(U16), 2, 2, &[(0x20c, "UNSIGNED_SHORT"), (0x249, "UINT16_T"), (0x2c8, "LOGICAL2")]),
-    (
-        Some(U32),
-        4,
-        4,
-        &[(0x20d, "UNSIGNED"), (0x251, "UINT32_T"), (0x218, "LOGICAL"), (0x2d0, "LOGICAL4")],
-    ),
+    (Some(U8), 1, 1, &[(0x241, "UINT8_T"), (0x245, "UNSIGNED_CHAR")]),
+    (Some(U16), 2, 2, &[(0x20c, "UNSIGNED_SHORT"), (0x249, "UINT16_T")]),
+    (Some(U32), 4, 4, &[(0x20d, "UNSIGNED"), (0x251, "UINT32_T")]),
     (
         Some(U64),
         8,
         8,
-        &[
-            (0x20e, "UNSIGNED_LONG"),
-            (0x20f, "UNSIGNED_LONG_LONG"),
-            (0x259, "UINT64_T"),
-            (0x2d8, "LOGICAL8"),
-        ],
+        &[(0x20e, "UNSIGNED_LONG"), (0x20f, "UNSIGNED_LONG_LONG"), (0x259, "UINT64_T")],
     ),
+    (Some(Byte), 1, 1, &[(0x247, "BYTE")]),
+    (Some(Logical(1)), 1, 1, &[(0x238, "C_BOOL"), (0x239, "CXX_BOOL"), (0x2c0, "LOGICAL1")]),
+    (Some(Logical(2)), 2, 2, &[(0x2c8, "LOGICAL2")]),
+    (Some(Logical(4)), 4, 4, &[(0x218, "LOGICAL"), (0x2d0, "LOGICAL4")]),
+    (Some(Logical(8)), 8, 8, &[(0x2d8, "LOGICAL8")]),
     (Some(F16), 2, 2, &[(0x2ca, "REAL2")]),
     (Some(F32), 4, 4, &[(0x210, "FLOAT"), (0x21a, "REAL"), (0x2d2, "REAL4")]),
     (Some(F64), 8, 8, &[(0x214, "DOUBLE"), (0x21c, "DOUBLE_PRECISION"), (0x2da, "REAL8")]),
@@ -160,18 +149,51 @@ pub static ALL: LazyLock<[Option<Datatype>; 256]> = LazyLock::new(|| {
     let mut all = [const { None }; 256];
     let mut define = |(handle, name): Named, layout: Layout| {
         let name = Mutex::new(format!("MPI_{name}").into());
-        let datatype = Datatype { layout: Arc::new(layout), is_committed: true.into(), name };
+        let datatype = Datatype { is_committed: true.into(), name, ..Datatype::new(layout, None) };
         all[handle - Datatype::NULL] = Some(datatype);
     };
     for &(primitive, size, align, names) in BASIC {
-        names.iter().for_each(|&named| define(named, Layout::basic(size, align, primitive)));
+        names.iter().for_each(|&named| {
+            define(named, Layout::basic(size, align, primitive, External::of(named.1, size, align)))
+        });
     }
     for &(named, primitive, [value, index]) in PAIRS {
-        let field = |offset: usize, size| {
-            Block::new(offset as isize, 1, &Layout::basic(size, size, Some(primitive)).into())
+        let field = |offset: usize, size, name| {
+            let basic = Layout::basic(size, size, Some(primitive), External::of(name, size, size));
+            Block::new(offset as isize, 1, &basic.into())
         };
-        let pair = Layout::of([field(0, value), field(value.max(index), index)]);
+        let pair = Layout::of([
+            field(0, value, named.1.trim_end_matches("_INT")),
+            field(value.max(index), index, ""),
+        ]);
         define(named, pair.and_then(Layout::padded).ok().expect("a pair is small"));
     }
     all
 });
+
+fn named(name: &str) -> Option<Handle<Datatype>> {
+    let mut all = BASIC.iter().flat_map(|basic| basic.3).chain(PAIRS.iter().map(|pair| &pair.0));
+    all.find(|named| named.1 == name).map(|named| Handle::from_bits(named.0))
+}
+
+/// Fortran's type of a class and a size.
+pub fn matching(class: c_int, size: c_int) -> Option<Handle<Datatype>> {
+    let class = match class {
+        TYPECLASS_LOGICAL => "LOGICAL",
+        TYPECLASS_INTEGER => "INTEGER",
+        TYPECLASS_REAL => "REAL",
+        TYPECLASS_COMPLEX => "COMPLEX",
+        _ => return None,
+    };
+    named(&format!("{class}{size}"))
+}
+
+/// The pair of a value and an index, if there is such a type.
+pub fn pair_of(value: Handle<Datatype>, index: Handle<Datatype>) -> Option<Handle<Datatype>> {
+    let name_of =
+        |it: Handle<Datatype>| BASIC.iter().flat_map(|basic| basic.3).find(|named| named.0 == it.0);
+    match (name_of(value)?.1, name_of(index)?.1) {
+        (value, index) if value == index => named(&format!("2{value}")),
+        (value, index) => named(&format!("{value}_{index}")).filter(|_| index == "INT"),
+    }
+}

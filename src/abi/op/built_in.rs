@@ -28,7 +28,7 @@ pub enum BuiltIn {
     NoOp,
 }
 
-pub(super) type Typed = Option<(ElementType, Reducer)>;
+pub type Typed = Option<(ElementType, Reducer)>;
 
 /// A pair type's fields, packed.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,7 +56,7 @@ pub(super) fn named<T: Element>(code: OperatorCode, function: &'static impl Comb
 impl BuiltIn {
     /// `None` if it does not apply.
     #[inline]
-    pub(super) fn on(self, primitive: Primitive) -> Typed {
+    pub fn on(self, primitive: Primitive) -> Typed {
         /// The operators after a type use its kernel, and the first type names the element.
         macro_rules! among {
             ($element:ty; $($kernel:ty: $($op:ident)*),*) => {{
@@ -74,6 +74,11 @@ impl BuiltIn {
             };
         }
         match primitive {
+            Primitive::Byte => among!(u8; u8: BitAnd BitOr BitXor),
+            Primitive::Logical(1) => among!(u8; u8: And Or Xor),
+            Primitive::Logical(2) => among!(u16; u16: And Or Xor),
+            Primitive::Logical(4) => among!(u32; u32: And Or Xor),
+            Primitive::Logical(_) => among!(u64; u64: And Or Xor),
             Primitive::I8 => integer!(i8, u8),
             Primitive::I16 => integer!(i16, u16),
             Primitive::I32 => integer!(i32, u32),

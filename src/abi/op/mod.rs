@@ -8,7 +8,7 @@ mod user;
 pub use built_in::BuiltIn;
 pub use user::UserFunction;
 
-use super::datatype::Datatype;
+use super::datatype::{Datatype, Primitive};
 use super::failure::{Class, Failure, Result};
 use super::handle::{Handle, Object, object};
 use super::loan::Loan;
@@ -56,6 +56,10 @@ impl Op {
     ) -> Result<(ElementType, Reducer)> {
         let layout = datatype.committed()?;
         match *self {
+            // With no elements, any will do.
+            Self::BuiltIn(_) if layout.size == 0 => {
+                Ok(BuiltIn::BitOr.on(Primitive::Byte).expect("it applies"))
+            }
             Self::BuiltIn(op) => {
                 let reducer = layout.primitive.and_then(|primitive| op.on(primitive));
                 reducer.ok_or_else(|| misfit(op, datatype))

@@ -1,7 +1,6 @@
 //! Users' operators. They expect aligned values in their datatype's layout, and the core has packed
 //! ones, so a fold unpacks its operands a batch at a time.
 
-use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::built_in::foreign_type;
@@ -17,9 +16,9 @@ use crate::region::Region;
 /// Two batches fit the first-level cache.
 const BATCH_BYTES: usize = 16 << 10;
 
-/// Sets `right` to `left ∘ right`.
+/// Sets `right` to `left ∘ right`. A function that takes `len` for an `int` reads its low half.
 pub type UserFunction =
-    unsafe extern "C" fn(left: Address, right: Address, len: *mut c_int, *mut Handle<Datatype>);
+    unsafe extern "C" fn(left: Address, right: Address, len: *mut i64, *mut Handle<Datatype>);
 
 impl Argument for Option<UserFunction> {
     fn check(self, name: &str) -> Result {
@@ -50,7 +49,7 @@ pub(super) fn reducer(
         if commutes { OperatorCode::COMMUTATIVE_CLOSURE } else { OperatorCode::ORDERED_CLOSURE };
     // SAFETY: the loan keeps what the kernel takes the pointer for.
     let reducer = unsafe { Reducer::from_kernel(kernel, Arc::as_ptr(&reduction).cast(), code) };
-    loan.keep(reduction);
+    loan.keep((reduction, datatype.hold()));
     Ok((foreign_type(layout.size), reducer))
 }
 
@@ -81,7 +80,7 @@ impl Reduction {
         let ([mut result, mut next], mut count) = (rooms.each_mut().map(Room::origin), 0);
         for (index, source) in sources.enumerate() {
             count = source.len() / self.layout.size;
-            let (mut len, mut datatype) = (count as c_int, self.datatype);
+            let (mut len, mut datatype) = (count as i64, self.datatype);
             // SAFETY: each room holds a batch, and by C the function touches nothing else.
             unsafe {
                 self.layout.unpack(source, next, count);

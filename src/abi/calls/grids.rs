@@ -1,13 +1,9 @@
-//! Cartesian grids and distributed graphs.
+//! Cartesian grids.
 
-use super::communicators::{Assignment, split};
+use super::communicators::split;
 use super::*;
-use crate::abi::comm::{Edges, Topology};
-use crate::abi::info::Info;
+use crate::abi::comm::Topology;
 use crate::topology::{Grid, dims_create};
-
-/// The address of `MPI_UNWEIGHTED`.
-const UNWEIGHTED: usize = 10;
 
 fn lengths(count: c_int, dims: Array<c_int>) -> Result<Vec<usize>> {
     let dims = dims.read(natural(count, Class::Dims, "the number of dimensions")?)?;
@@ -42,33 +38,43 @@ fn write_all(to: Array<c_int>, room: c_int, values: &[impl Into<usize> + Copy]) 
     to.fill(count, values.iter().map(|&value| value.into() as c_int))
 }
 
-fn edges(
-    comm: &Communicator,
-    count: c_int,
-    ranks: Array<c_int>,
-    weights: Array<c_int>,
-) -> Result<Edges> {
-    let count = natural(count, Class::Arg, "a degree")?;
-    let ranks = ranks.read(count)?.iter().map(|&it| index(it, comm.size(), Class::Rank, "rank"));
-    let weights = (weights.addr() != UNWEIGHTED).then(|| weights.read(count).map(<[_]>::to_vec));
-    Ok(Edges { ranks: ranks.collect::<Result<_>>()?, weights: weights.transpose()? })
+/// The `count` factors of `number`, largest first, whose largest and smallest are closest. They
+/// follow those `chosen`, and replace `best` only if they are closer, or as close and larger.
+fn tighten(number: usize, count: usize, chosen: &mut Vec<usize>, best: &mut Vec<usize>) {
+    let spread = |factors: &[usize]| factors[0] - factors[factors.len() - 1];
+    if !chosen.is_empty() && (spread(chosen), best[0]) >= (spread(best), chosen[0]) {
+        return;
+    } else if count == 0 {
+        return best.clone_from(chosen);
+    }
+    let most = chosen.last().copied().unwrap_or(best[0] + spread(best));
+    let is_enough = |factor: usize| factor.saturating_pow(count as u32) >= number;
+    for factor in (best[0].saturating_sub(spread(best)).max(1)..=most)
+        .filter(|&it| number.is_multiple_of(it) && is_enough(it))
+    {
+        chosen.push(factor);
+        tighten(number / factor, count - 1, chosen, best);
+        chosen.pop();
+    }
 }
 
-fn write_edges(edges: &Edges, room: c_int, ranks: Array<c_int>, weights: Array<c_int>) -> Result {
-    let room = natural(room, Class::Arg, "a degree")?;
-    ranks.fill(room, edges.ranks.iter().map(|&rank| rank as c_int))?;
-    let known = edges.weights.as_ref().filter(|_| weights.addr() != UNWEIGHTED);
-    known.map_or(Ok(()), |known| weights.fill(room, known.iter().copied()))
+/// The core keeps the largest dimension small. Programs expect the smallest range, as MPICH gives.
+fn balanced(ranks: usize, given: &[usize]) -> Result<Vec<usize>> {
+    let mut dims = dims_create(ranks, given).map_err(Class::Dims.of())?;
+    let free = || (0..given.len()).filter(|&at| given[at] == 0);
+    let mut best = Vec::from_iter(free().map(|at| dims[at]));
+    // With two the aims agree, and a 1 means that there are too few factors to choose from.
+    if best.len() > 2 && !best.contains(&1) {
+        tighten(best.iter().product(), best.len(), &mut Vec::new(), &mut best);
+    }
+    free().zip(best).for_each(|(at, len)| dims[at] = len);
+    Ok(dims)
 }
 
 export!(
     fn Dims_create(ranks: c_int, count: c_int, dims: Array<c_int>) -> Result {
         let ranks = natural(ranks, Class::Arg, "the number of ranks")?;
-        write_all(
-            dims,
-            count,
-            &dims_create(ranks, &lengths(count, dims)?).map_err(Class::Dims.of())?,
-        )
+        write_all(dims, count, &balanced(ranks, &lengths(count, dims)?)?)
     }
 
     fn Cart_create(
@@ -77,9 +83,9 @@ export!(
         dims: Array<c_int>,
         periods: Array<c_int>,
         _may_reorder: c_int,
-        new: Out<Handle<Comm>>,
+        new: New<Comm>,
     ) -> Result {
-        let comm = comm.get()?;
+        let comm = comm.get()?.intra()?;
         let (grid, places) = grid_within(comm, count, dims, periods)?;
         let child = split(comm, (comm.rank() < places).then_some(0), 0)?;
         new.set(comm.child(child, Topology::Grid(grid))?)
@@ -92,12 +98,12 @@ export!(
         periods: Array<c_int>,
         rank: Out<c_int>,
     ) -> Result {
-        let comm = comm.get()?;
+        let comm = comm.get()?.intra()?;
         let (_, places) = grid_within(comm, count, dims, periods)?;
         rank.set(or_undefined(Some(comm.rank()).filter(|&rank| rank < places)))
     }
 
-    fn Cart_sub(comm: Handle<Comm>, keep: Array<c_int>, new: Out<Handle<Comm>>) -> Result {
+    fn Cart_sub(comm: Handle<Comm>, keep: Array<c_int>, new: New<Comm>) -> Result {
         let (comm, whole) = (comm.get()?, comm.get()?.grid()?);
         let (grid, ranks) = whole.sub(comm.rank(), &flags(whole.dims().len(), keep)?)?;
         new.set(comm.child(split(comm, Some(ranks[0]), 0)?, Topology::Grid(grid))?)
@@ -155,54 +161,8 @@ export!(
         kind.set(match comm.get()?.topology {
             Topology::None => UNDEFINED,
             Topology::Grid(_) => CART,
-            Topology::Graph { .. } => DIST_GRAPH,
+            Topology::Graph(_) => GRAPH,
+            Topology::Distributed { .. } => DIST_GRAPH,
         })
-    }
-
-    fn Dist_graph_create_adjacent(
-        comm: Handle<Comm>,
-        in_degree: c_int,
-        sources: Array<c_int>,
-        source_weights: Array<c_int>,
-        out_degree: c_int,
-        destinations: Array<c_int>,
-        destination_weights: Array<c_int>,
-        info: Handle<Info>,
-        _may_reorder: c_int,
-        new: Out<Handle<Comm>>,
-    ) -> Result {
-        let (comm, assignment) = (comm.get()?, Assignment::new(info)?);
-        let sources = edges(comm, in_degree, sources, source_weights)?;
-        let destinations = edges(comm, out_degree, destinations, destination_weights)?;
-        let graph = comm.graph_create(&sources.ranks, &destinations.ranks).wait()?;
-        assignment.apply(&graph);
-        let child = Communicator::clone(&graph);
-        new.set(comm.child(Some(child), Topology::Graph { sources, destinations })?)
-    }
-
-    fn Dist_graph_neighbors_count(
-        comm: Handle<Comm>,
-        in_degree: Out<c_int>,
-        out_degree: Out<c_int>,
-        is_weighted: Out<c_int>,
-    ) -> Result {
-        let [sources, destinations] = comm.get()?.graph()?;
-        in_degree.set(sources.ranks.len() as c_int)?;
-        out_degree.set(destinations.ranks.len() as c_int)?;
-        is_weighted.set(sources.weights.is_some().into())
-    }
-
-    fn Dist_graph_neighbors(
-        comm: Handle<Comm>,
-        in_room: c_int,
-        sources: Array<c_int>,
-        source_weights: Array<c_int>,
-        out_room: c_int,
-        destinations: Array<c_int>,
-        destination_weights: Array<c_int>,
-    ) -> Result {
-        let [incoming, outgoing] = comm.get()?.graph()?;
-        write_edges(incoming, in_room, sources, source_weights)?;
-        write_edges(outgoing, out_room, destinations, destination_weights)
     }
 );

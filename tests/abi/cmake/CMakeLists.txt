@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.15)
+project(finds_mpi C CXX)
+find_package(MPI 5.0 REQUIRED)
+add_executable(sum ../chunked_allreduce.c)
+target_link_libraries(sum MPI::MPI_C)
