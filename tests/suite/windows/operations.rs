@@ -163,11 +163,11 @@ fn a_buffer_becomes_a_part() {
                 (0..skipped + len).map(|at| value(world.rank(), at)).collect();
             let before = buffer.split_to(skipped);
             let (window, peer) = (world.win_create(buffer).await?, 1 - world.rank());
-            let found = window.get(peer, 0, window.len_of(peer)?).await?;
+            let found = window.get(window.len_of(peer)?, peer, 0).await?;
             assert!(found.iter().copied().eq((skipped..skipped + len).map(|at| value(peer, at))));
             window.put(&vec![9; len], peer, 0).await?;
             window.fence().await?;
-            assert!(*window.get(world.rank(), 0, len).await? == *vec![9; len]);
+            assert!(*window.get(len, world.rank(), 0).await? == *vec![9; len]);
             assert!(before.iter().copied().eq((0..skipped).map(|at| value(world.rank(), at))));
             window.free().await?;
         }
