@@ -14,7 +14,10 @@ use super::handle::Kind;
 const DUP_FN: usize = 1;
 
 /// A key lasts until the program has freed it and no attribute has it.
-static KEYS: Mutex<BTreeMap<c_int, (Weak<Key>, Option<Arc<Key>>)>> = Mutex::new(BTreeMap::new());
+static KEYS: Mutex<BTreeMap<c_int, (Weak<Key>, ProgramsHold)>> = Mutex::new(BTreeMap::new());
+
+/// `None` once the program has freed the key.
+type ProgramsHold = Option<Arc<Key>>;
 
 type CopyFunction =
     unsafe extern "C" fn(usize, c_int, Address, Address, *mut Address, *mut c_int) -> c_int;

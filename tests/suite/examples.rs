@@ -33,9 +33,12 @@ fn a_bad_number_of_threads_aborts_the_job() {
 #[test]
 fn overlap() {
     for ranks in SIZES {
-        let few_trials = ["--trials", "3", "--size", "3000", "--work", "100"];
-        let finished =
-            Job::new(ranks).example("overlap", if ranks > 2 { &few_trials } else { &[] });
+        // With no flags it adds a large case, which is too slow for a debug build.
+        let flags: &[_] = match ranks {
+            ..=2 => &["--trials=100"],
+            _ => &["--trials", "3", "--size", "3000", "--work", "100", "--busy", "2"],
+        };
+        let finished = Job::new(ranks).example("overlap", flags);
         finished.assert_ok();
         for line in ["sum overlapped with work", "timer resolution", "communication hidden"] {
             assert!(finished.stdout.contains(line), "{}", finished.stdout);
