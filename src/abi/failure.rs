@@ -87,6 +87,11 @@ const CLASS_NAMES: &str = "BUFFER COUNT TYPE TAG COMM RANK REQUEST ROOT GROUP OP
     RMA_CONFLICT RMA_RANGE RMA_SHARED RMA_SYNC SERVICE SIZE SPAWN UNSUPPORTED_DATAREP \
     UNSUPPORTED_OPERATION WIN RMA_FLAVOR PROC_ABORTED VALUE_TOO_LARGE SESSION ERRHANDLER ABI";
 
+/// Classes that the header has, but that no failure takes. Their low bits are no other class's.
+const FAILURE_PENDING: c_int = 102;
+const FIRST_TOOLS_CLASS: c_int = 1001;
+const LAST_TOOLS_CLASS: c_int = 1018;
+
 /// A code has its class in this many low bits, and above them a serial number that is not zero.
 const CLASS_BITS: u32 = 7;
 /// The serial numbers that fit below `MPI_ERR_LASTCODE`.
@@ -204,10 +209,15 @@ pub fn class_of(code: c_int) -> Result<(c_int, String)> {
     if let Some(added) = ADDED.lock().unwrap().get(&code) {
         return Ok(added.clone());
     }
-    let class = if code == ERR_LASTCODE { code } else { code & ((1 << CLASS_BITS) - 1) };
+    let class = match code {
+        ERR_LASTCODE | FIRST_TOOLS_CLASS..=LAST_TOOLS_CLASS => code,
+        _ => code & ((1 << CLASS_BITS) - 1),
+    };
     let name = match (code, code >> CLASS_BITS) {
         (0, _) => Some("MPI_SUCCESS".to_owned()),
         (ERR_LASTCODE, _) => Some("MPI_ERR_LASTCODE".to_owned()),
+        (FAILURE_PENDING, _) => Some("MPIX_ERR_PROC_FAILED_PENDING".to_owned()),
+        (FIRST_TOOLS_CLASS..=LAST_TOOLS_CLASS, _) => Some(format!("MPI_T error {code}")),
         (_, 0..=SERIALS) if class == Class::Revoked as c_int => Some("MPIX_ERR_REVOKED".to_owned()),
         (_, 0..=SERIALS) if class > 0 => {
             CLASS_NAMES.split(' ').nth(class as usize - 1).map(|name| format!("MPI_ERR_{name}"))

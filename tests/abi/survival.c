@@ -9,6 +9,8 @@ int main(void) {
     start();
     int count, flag = 0xf0 | 1 << rank;
     return_errors();
+    int classes[] = {MPIX_ERR_PROC_FAILED_PENDING, MPIX_ERR_REVOKED, MPI_T_ERR_CANNOT_INIT, MPI_T_ERR_PVAR_NO_ATOMIC};
+    for (int i = 0; i < 4; i++) CHECK(MPI_Error_class(classes[i], &count) == MPI_SUCCESS && count == classes[i]);
     MPI_Comm_dup(WORLD, &comm);
     MPIX_Comm_agree(comm, (int[]){1});
     if (rank == size - 1) raise(SIGKILL);
