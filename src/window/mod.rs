@@ -99,7 +99,7 @@ impl Communicator {
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
     /// let squares = world.win_create((0..100_000u64).map(|it| it * it).collect()).await?;
-    /// assert_eq!(squares.get(0, 300, 1).await?[0], 90_000);
+    /// assert_eq!(squares.get(1, 0, 300).await?[0], 90_000);
     /// squares.free().await?;
     /// # world.finalize().await }
     /// ```

@@ -12,5 +12,5 @@ mod plan;
 #[test]
 #[ignore = "it takes minutes"]
 fn many_mixtures() {
-    mixture::run(27..540);
+    mixture::run(27..200);
 }

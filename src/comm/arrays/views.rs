@@ -21,7 +21,7 @@ impl Communicator {
     /// use unisono::ndarray::{Array2, array};
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
     /// # let world = unisono::init().await?;
-    /// let (matrix, mut copy) = (array![[1, 2], [3, 4]], Array2::zeros((2, 2)));
+    /// let (matrix, mut copy) = (array![[1, 2], [3, 4]], Array2::<i32>::zeros((2, 2)));
     /// let sent = world.send_view(matrix.column(1), world.rank(), 0);
     /// world.recv_view(copy.diag_mut(), world.rank(), 0).await?;
     /// assert_eq!(copy, array![[2, 0], [0, 4]]);
