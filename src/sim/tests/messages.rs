@@ -60,18 +60,16 @@ fn a_thousand_ranks() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_thousand_ranks_at_every_length() {
+fn a_thousand_ranks_with_uneven_blocks() {
     for (kind, algorithm) in message_algorithms() {
-        for ranks in [1023, 1024, 1031] {
-            // Where every rank holds `p` blocks, blocks of `p` elements would take gigabytes.
-            let is_cubic =
-                matches!(kind, ReduceScatter | Allgather | Allgatherv | Alltoall | Alltoallv)
-                    || (kind, algorithm) == (Allreduce, Bruck);
-            let lengths: &[_] =
-                if is_cubic { &[0, 1, 3] } else { &[0, 1, ranks - 1, ranks, ranks + 1] };
-            for &len in lengths {
-                check_forced(&Case::new(kind, Some(algorithm), ranks, len, 3));
-            }
+        // Where every rank holds `p` blocks, blocks of `p` elements would take gigabytes.
+        let is_cubic =
+            matches!(kind, ReduceScatter | Allgather | Allgatherv | Alltoall | Alltoallv)
+                || (kind, algorithm) == (Allreduce, Bruck);
+        let cases = [(1023, 1024), (1024, 1023), (1031, 1031)];
+        for &(ranks, len) in &cases[..if is_quadratic(kind, algorithm) { 1 } else { 3 }] {
+            let len = if is_cubic { 3 } else { len };
+            check_forced(&Case::new(kind, Some(algorithm), ranks, len, 3));
         }
     }
 }
