@@ -1,6 +1,6 @@
 //! A round trip of `call` beside one of tonic, between the same two processes, over loopback.
 //!
-//!     UNISONO_TRANSPORT=tcp cargo run --release --manifest-path benches/rpc/Cargo.toml
+//!     UNISONO_TRANSPORT=tcp cargo bench --manifest-path benches/rpc/Cargo.toml
 //!
 //! tonic runs without TLS. Each process has a runtime of one thread.
 
