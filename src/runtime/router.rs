@@ -240,7 +240,6 @@ impl Dispatch<'_> {
                 let deadline = Instant::now() + LAST_FRAMES;
                 let has_ended = matches!(loss, Loss::Ended);
                 while network.poll(self) && has_ended && Instant::now() < deadline {}
-                network.abandon(peer);
             }
             (None, _, None) => {}
         }
@@ -337,6 +336,10 @@ impl Sink for Dispatch<'_> {
     }
 
     fn lost(&mut self, peer: usize, cause: Error) {
+        // It may be alive, and must not go on waiting for this rank.
+        if let (None, Some(network)) = (self.endpoint.peer(peer).position, &self.endpoint.network) {
+            network.abandon(peer);
+        }
         self.depart(peer, Departure::Failed(cause));
     }
 }

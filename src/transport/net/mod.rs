@@ -27,6 +27,8 @@ use crate::error::Result;
 use crate::wire::{self, Body, Context, Frame, ServiceId};
 
 const GOODBYE: Frame = Frame { context: Context::WORLD, body: Body::Goodbye };
+/// What a peer is told once it is abandoned.
+const GIVEN_UP: &str = "it has given up on this rank";
 
 /// A rank's sockets, which have one port between them.
 pub(crate) struct Sockets {
@@ -76,7 +78,8 @@ pub(crate) trait Network: Send + Sync {
     /// Whether `peer` has ever been connected. If not, none of its frames has been acknowledged.
     fn has_met(&self, peer: usize) -> bool;
 
-    /// Drops the connections to `peer`, and all that waits for it.
+    /// Drops the connections to `peer`, and all that waits for it. If `peer` watches this rank, now
+    /// or later, it counts this rank as lost.
     fn abandon(&self, peer: usize);
 
     /// What carries this rank's frames to `peer` so far.

@@ -23,7 +23,7 @@ use self::inbox::Inbox;
 use self::keeper::Keeper;
 #[cfg(feature = "cli")]
 pub(crate) use self::socket::socket_buffer_warning;
-use super::{Credentials, Network, Setup, lock};
+use super::{Credentials, GIVEN_UP, Network, Setup, lock};
 use crate::config::Transport;
 use crate::error::Result;
 use crate::transport::Sink;
@@ -88,7 +88,7 @@ impl Network for Quic {
     }
 
     fn abandon(&self, peer: usize) {
-        self.driver.engine().abandon(peer, "it has given up on this rank");
+        self.driver.engine().abandon(peer, GIVEN_UP);
     }
 
     fn carriers(&self, _: usize) -> Transport {

@@ -19,7 +19,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::Lane;
-use super::handshake::{Channel, Greeting, describe};
+use super::handshake::{Channel, Greeting, Reply, describe};
 use super::records::Session;
 use crate::error::{Error, ErrorKind};
 use crate::sys::flag::Flag;
@@ -73,6 +73,8 @@ pub(super) struct Shared {
     server: Arc<ServerConfig>,
     /// By rank.
     pub has_met: Box<[AtomicBool]>,
+    /// By rank. These get no sign of life, or they would wait for this rank for ever.
+    pub has_given_up_on: Box<[AtomicBool]>,
     pub events: Mutex<Vec<(usize, Event)>>,
     /// It is raised after each event.
     pub doorbell: Flag,
@@ -116,8 +118,10 @@ impl Drop for Connector {
 
 impl Shared {
     pub fn new(setup: &Setup, credentials: &Credentials, doorbell: Flag) -> Self {
+        let by_rank = || setup.addresses.iter().map(|_| AtomicBool::new(false)).collect();
         Self {
-            has_met: setup.addresses.iter().map(|_| AtomicBool::new(false)).collect(),
+            has_met: by_rank(),
+            has_given_up_on: by_rank(),
             setup: setup.clone(),
             client: credentials.tls_client.clone(),
             server: credentials.tls_server.clone(),
@@ -288,20 +292,25 @@ impl Shared {
 
     async fn serve(&self, mut channel: Channel, greeting: Greeting) -> io::Result<()> {
         let Greeting { from, to, lane } = greeting;
-        let has_met = self.has_met.get(from).filter(|_| to == self.setup.rank);
-        has_met.inspect(|has_met| has_met.store(true, SeqCst));
-        channel.accept(self.setup.rank).await?;
-        match (has_met, lane) {
-            (None, _) => {}
-            (_, Some(lane)) => self.report(from, Event::Answered(lane, Link::new(channel)?)),
-            (_, None) => {
-                self.report(from, Event::Watched);
-                keep_alive(&channel.socket)?;
-                loop {
-                    let ping = channel.receive().await?;
-                    channel.send(&ping).await?;
-                }
-            }
+        if to != self.setup.rank || from >= self.has_met.len() {
+            return channel.reply(Reply::Reached(self.setup.rank)).await;
+        }
+        let is_welcome = || !self.has_given_up_on[from].load(SeqCst);
+        if !is_welcome() {
+            return channel.reply(Reply::GivenUp).await;
+        }
+        self.has_met[from].store(true, SeqCst);
+        channel.reply(Reply::Reached(to)).await?;
+        if let Some(lane) = lane {
+            self.report(from, Event::Answered(lane, Link::new(channel)?));
+            return Ok(());
+        }
+        self.report(from, Event::Watched);
+        keep_alive(&channel.socket)?;
+        while let ping = channel.receive().await?
+            && is_welcome()
+        {
+            channel.send(&ping).await?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! From a TCP connection to a [`Channel`] between two ranks of the job.
 //!
-//! After the TLS handshake the caller sends a [`Greeting`], and the other side accepts it.
+//! After the TLS handshake the caller sends a [`Greeting`], and the other side a [`Reply`].
 
 use std::io;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 
 use super::Lane;
 use super::records::{HEADER, LONGEST_RECORD, Schedule, Session, record_len};
+use crate::transport::net::GIVEN_UP;
 use crate::transport::net::credentials::{OF_ANOTHER_JOB, of_another_version};
 use crate::wire::codec;
 
@@ -26,6 +27,14 @@ pub(super) struct Greeting {
     pub to: usize,
     /// `None` for a connection that only shows that its ends are alive.
     pub lane: Option<Lane>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Reply {
+    /// The rank that has answered.
+    Reached(usize),
+    /// It counts the caller as lost.
+    GivenUp,
 }
 
 pub(super) struct Channel {
@@ -85,18 +94,18 @@ impl Channel {
         let mut channel =
             shake_hands!(UnbufferedClientConnection::new(tls, name), socket, Schedule::Client);
         channel.send(&codec::encode::<MOST_GREETING>(&greeting).map_err(io::Error::other)?).await?;
-        match codec::decode::<MOST_GREETING, usize>(&channel.receive().await?) {
-            Ok(rank) if rank == greeting.to => Ok(channel),
-            reached => Err(io::Error::other(format!(
-                "rank {} asked for rank {}, and reached rank {}",
-                greeting.from,
-                greeting.to,
-                reached.map_err(io::Error::other)?
+        let Greeting { from, to, .. } = greeting;
+        let reply = codec::decode::<MOST_GREETING, _>(&channel.receive().await?);
+        match reply.map_err(io::Error::other)? {
+            Reply::Reached(rank) if rank == to => Ok(channel),
+            Reply::Reached(rank) => Err(io::Error::other(format!(
+                "rank {from} asked for rank {to}, and reached rank {rank}"
             ))),
+            Reply::GivenUp => Err(io::Error::other(GIVEN_UP)),
         }
     }
 
-    /// The caller waits for [`accept`](Self::accept).
+    /// The caller waits for a [`reply`](Self::reply).
     pub async fn answer(socket: TcpStream, tls: Arc<ServerConfig>) -> io::Result<(Self, Greeting)> {
         let mut channel =
             shake_hands!(UnbufferedServerConnection::new(tls), socket, Schedule::Server);
@@ -104,8 +113,8 @@ impl Channel {
         Ok((channel, greeting.map_err(io::Error::other)?))
     }
 
-    pub async fn accept(&mut self, own_rank: usize) -> io::Result<()> {
-        self.send(&codec::encode::<MOST_GREETING>(&own_rank).map_err(io::Error::other)?).await
+    pub async fn reply(&mut self, reply: Reply) -> io::Result<()> {
+        self.send(&codec::encode::<MOST_GREETING>(&reply).map_err(io::Error::other)?).await
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -193,8 +193,8 @@ impl Tcp {
                     None => {}
                 }
             }
-            // A call that has not gone through reports its own failure.
-            Event::Lost(_) if lock(&self.sender).is_calling(peer) => {}
+            // A call that fails names the cause better. If it goes through, nothing else watches.
+            Event::Lost(_) if lock(&self.sender).is_calling(peer) => self.await_goodbye(peer),
             Event::Lost(cause) => receiver.silent.push((peer, cause)),
         }
     }
@@ -292,6 +292,7 @@ impl Network for Tcp {
     }
 
     fn abandon(&self, peer: usize) {
+        self.shared.has_given_up_on[peer].store(true, SeqCst);
         lock(&self.sender).abandon(peer);
     }
 

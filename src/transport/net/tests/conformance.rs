@@ -38,6 +38,7 @@ on_each! {
     a_sink_can_send
     an_absent_peer_is_lost_once
     a_close_without_goodbye_is_a_prompt_loss
+    a_rank_that_is_given_up_on_finds_out
     a_rank_that_is_stuck_in_its_sink_stays_connected
     another_job_is_refused
     another_version_is_refused
@@ -238,6 +239,22 @@ fn a_close_without_goodbye_is_a_prompt_loss(transport: Transport) {
     ranks[0].net.close();
     drive(&mut ranks, |ranks| ranks[1].has_lost_a_peer());
     ranks[1].assert_lost(0, ErrorKind::PeerFailed, "without a goodbye");
+}
+
+fn a_rank_that_is_given_up_on_finds_out(transport: Transport) {
+    for (quitter, have_met) in [(0, false), (1, false), (0, true), (1, true)] {
+        let (mut ranks, waiter) = (job::<2>(transport, 3 * SHORT), 1 - quitter);
+        if have_met {
+            ranks[waiter].say(quitter, 0);
+            drive(&mut ranks, |ranks| ranks[quitter].has_heard(0));
+        }
+        ranks[quitter].net.abandon(waiter);
+        ranks[waiter].say(quitter, 1);
+        drive(&mut ranks, |ranks| ranks[waiter].has_lost_a_peer());
+        let is_silent = have_met && transport == Transport::Tcp;
+        let words = if is_silent { "has been silent" } else { GIVEN_UP };
+        ranks[waiter].assert_lost(quitter, ErrorKind::PeerFailed, words);
+    }
 }
 
 fn a_rank_that_is_stuck_in_its_sink_stays_connected(transport: Transport) {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::{Credentials, GOODBYE, Network, Setup, Sockets, open_with};
+use super::{Credentials, GIVEN_UP, GOODBYE, Network, Setup, Sockets, open_with};
 use crate::config::{Config, Secret, Transport};
 use crate::element::TypeCode;
 use crate::error::{Error, ErrorKind};

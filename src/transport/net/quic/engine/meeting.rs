@@ -10,6 +10,7 @@ use quinn_proto::{ConnectionError, ConnectionHandle, EndpointEvent, Incoming, Tr
 
 use super::{Engine, Peer, Phase};
 use crate::error::{Error, ErrorKind};
+use crate::transport::net::GIVEN_UP;
 use crate::transport::net::quic::connection::{Connection, Farewell, Greeting, Notice, describe};
 use crate::transport::net::quic::inbox::Arrival;
 
@@ -121,7 +122,7 @@ impl Engine {
                 return true;
             }
             Some(_) => (Farewell::Duplicate, ""),
-            None => (Farewell::Aborted, "it has given up on this rank"),
+            None => (Farewell::Aborted, GIVEN_UP),
         };
         self.hang_up(now, handle, farewell, reason);
         self.forget(handle);
