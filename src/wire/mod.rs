@@ -15,7 +15,7 @@ pub(crate) use signature::{Kind, Signature};
 /// Ranks of different versions refuse each other, and a launcher refuses a rank of another. Raise it
 /// with any change to a frame, to a shared-memory layout, to the order of an algorithm's messages or
 /// to what a rank and its launcher say.
-pub(crate) const VERSION: u32 = 5;
+pub(crate) const VERSION: u32 = 6;
 
 /// The most payload that one frame carries.
 pub(crate) const MAX_PAYLOAD: usize = 64 * 1024;

@@ -37,7 +37,7 @@ enum Carrier {
     Tcp,
 }
 
-const BOTH: u64 = Carrier::Quic.bit() | Carrier::Tcp.bit();
+pub(super) const BOTH: u64 = Carrier::Quic.bit() | Carrier::Tcp.bit();
 
 impl Carrier {
     const fn bit(self) -> u64 {
@@ -99,6 +99,8 @@ struct Incoming {
     /// The carriers that will bring a goodbye, and those that have.
     expected: u64,
     ended: u64,
+    /// Whether TCP has brought its goodbye, be it early or not.
+    has_left_tcp: bool,
     is_over: bool,
 }
 
@@ -289,9 +291,13 @@ impl Sink for Merge<'_> {
             incoming.is_over = true;
             lock(&self.hybrid.outgoing)[peer].iter_mut().for_each(|it| it.copies.clear());
             deliver(GOODBYE, &[]);
-        } else if frame.body == Body::Goodbye && carrier == Carrier::Quic {
-            // QUIC watches it no longer.
-            self.hybrid.tcp.await_goodbye(peer);
+        } else if frame.body == Body::Goodbye {
+            // This carrier watches it no longer.
+            incoming.has_left_tcp |= carrier == Carrier::Tcp;
+            match carrier {
+                Carrier::Quic => self.hybrid.tcp.await_goodbye(peer),
+                Carrier::Tcp => self.hybrid.quic.await_goodbye(peer),
+            }
         }
     }
 
@@ -302,7 +308,10 @@ impl Sink for Merge<'_> {
     }
 
     fn unreachable(&mut self, peer: usize, cause: Error) {
-        if let Some(cause) = self.hybrid.note_failure(self.carrier, peer, cause) {
+        let has_left_tcp = self.incoming.get(&peer).is_some_and(|it| it.has_left_tcp);
+        if self.carrier == Carrier::Quic && has_left_tcp {
+            self.lost(peer, cause);
+        } else if let Some(cause) = self.hybrid.note_failure(self.carrier, peer, cause) {
             self.lost(peer, cause);
         } else if self.incoming.get(&peer).is_some_and(|it| it.ended != 0 && !it.is_over) {
             // The failed call has taken the wait for its other goodbye with it.

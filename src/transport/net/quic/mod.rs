@@ -48,6 +48,13 @@ impl Quic {
     pub fn withdraw(&self, peer: usize, frame: &Frame, payload: &[u8]) -> bool {
         self.driver.engine().withdraw(peer, frame, payload)
     }
+
+    /// Reports `peer` as unreachable or lost unless it is heard from, even if it was withdrawn.
+    pub fn await_goodbye(&self, peer: usize) {
+        let mut engine = self.driver.engine();
+        engine.call_anew(peer);
+        self.driver.transmit(engine);
+    }
 }
 
 impl Network for Quic {

@@ -193,8 +193,10 @@ impl Tcp {
                     None => {}
                 }
             }
-            // A call that fails names the cause better. If it goes through, nothing else watches.
-            Event::Lost(_) if lock(&self.sender).is_calling(peer) => self.await_goodbye(peer),
+            // A call that fails says so itself, and one that goes through needs watching.
+            Event::Lost(_) if lock(&self.sender).is_calling(peer) => {
+                lock(&self.sender).watch_anew(peer)
+            }
             Event::Lost(cause) => receiver.silent.push((peer, cause)),
         }
     }

@@ -100,6 +100,13 @@ impl Sender {
         }
     }
 
+    /// Follows up a watch that has ended.
+    pub fn watch_anew(&mut self, peer: usize) {
+        if self.callee(peer).is_some_and(|it| it.is_watched && !it.is_watched_elsewhere) {
+            self.order(peer, Order::Watch);
+        }
+    }
+
     /// Gives `reminder`, unless the peer has been called.
     pub fn stand_by(&mut self, peer: usize, reminder: Order) {
         if let Peer::Unknown = self.peers[peer] {

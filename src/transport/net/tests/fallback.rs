@@ -4,6 +4,8 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use super::*;
+use crate::transport::net::{hybrid, marker};
+use crate::wire::ServiceId;
 
 /// Two ranks whose sockets of some kinds are not where their peer looks. Also gives those that are.
 fn blocked(udp: bool, tcp: bool, peer_timeout: Duration) -> ([Rank; 2], [Bound; 2]) {
@@ -42,6 +44,20 @@ fn a_rank_that_leaves_before_it_has_fallen_back_loses_nothing() {
     drive(&mut ranks[1..], |ranks| ranks[0].has_heard_goodbye() || ranks[0].has_lost_a_peer());
     assert!(ranks[1].has_heard(0));
     ranks[1].assert_lost_nobody();
+}
+
+#[test]
+fn a_goodbye_that_is_promised_on_quic_is_not_awaited_for_ever() {
+    for has_fallen_back in [false, true] {
+        let [mut leaver, stayer] = setups(Transport::Auto, [bind(), bind()], 3 * SHORT);
+        leaver.transport = Transport::Tcp;
+        let mut ranks = [leaver, stayer].map(Rank::new);
+        has_fallen_back.then(|| converse(&mut ranks, 0));
+        ranks[0].net.send(1, &marker(ServiceId::CARRIERS), &hybrid::BOTH.to_le_bytes());
+        ranks[0].net.say_goodbye();
+        drive(&mut ranks, |ranks| ranks[1].has_lost_a_peer());
+        ranks[1].assert_lost(0, ErrorKind::PeerFailed, "did not answer");
+    }
 }
 
 #[test]

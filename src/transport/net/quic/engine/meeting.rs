@@ -8,11 +8,12 @@ use std::time::Instant;
 
 use quinn_proto::{ConnectionError, ConnectionHandle, EndpointEvent, Incoming, Transmit};
 
-use super::{Engine, Peer, Phase};
+use super::{Correspondent, Engine, Peer, Phase};
 use crate::error::{Error, ErrorKind};
-use crate::transport::net::GIVEN_UP;
 use crate::transport::net::quic::connection::{Connection, Farewell, Greeting, Notice, describe};
 use crate::transport::net::quic::inbox::Arrival;
+use crate::transport::net::{GIVEN_UP, GOODBYE};
+use crate::wire::Frame;
 
 /// Nobody stays to repeat a close, and a peer that misses it waits out its timeout.
 const COPIES_OF_CLOSE: usize = 3;
@@ -32,6 +33,49 @@ impl Engine {
                 self.pending.push((peer, Arrival::Unreachable(cause)));
                 self.has_news = true;
             }
+        }
+    }
+
+    pub fn abandon(&mut self, peer: usize, reason: &str) {
+        self.peers[peer] = Peer::Gone;
+        for handle in (0..self.connections.len()).map(ConnectionHandle) {
+            if self.connections[handle.0].as_ref().is_some_and(|it| it.peer == Some(peer)) {
+                self.hang_up(Instant::now(), handle, Farewell::Aborted, reason);
+                self.forget(handle);
+            }
+        }
+    }
+
+    pub fn has_met(&self, peer: usize) -> bool {
+        self.has_met[peer]
+    }
+
+    /// Its calls go on, since the peer may have chosen one of them.
+    pub fn withdraw(&mut self, peer: usize, frame: &Frame, payload: &[u8]) -> bool {
+        if !self.has_met[peer] {
+            // A call of ours may have timed out, but to refuse the peer's would tell it that we are lost.
+            self.peers[peer] = Peer::Unknown;
+            self.make_known(peer);
+        }
+        if let Some(correspondent) = self.peers[peer].present().filter(|it| it.chosen.is_none()) {
+            *correspondent = Correspondent { is_spare: true, ..Correspondent::default() };
+            correspondent.outbox.push(frame, payload, &mut self.blocks);
+            if self.phase == Phase::Leaving {
+                correspondent.outbox.push(&GOODBYE, &[], &mut self.blocks);
+            }
+        }
+        !self.has_met[peer]
+    }
+
+    /// Calls a peer that has never been reached, whatever came of earlier calls.
+    pub fn call_anew(&mut self, peer: usize) {
+        if !self.has_met[peer] {
+            match self.peers[peer].present() {
+                Some(correspondent) => correspondent.is_spare = false,
+                None => self.peers[peer] = Peer::Unknown,
+            }
+            self.make_known(peer);
+            self.to_call.push(peer);
         }
     }
 

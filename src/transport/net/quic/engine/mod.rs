@@ -356,37 +356,6 @@ impl Engine {
         }
     }
 
-    pub fn abandon(&mut self, peer: usize, reason: &str) {
-        self.peers[peer] = Peer::Gone;
-        for handle in (0..self.connections.len()).map(ConnectionHandle) {
-            if self.connections[handle.0].as_ref().is_some_and(|it| it.peer == Some(peer)) {
-                self.hang_up(Instant::now(), handle, Farewell::Aborted, reason);
-                self.forget(handle);
-            }
-        }
-    }
-
-    pub fn has_met(&self, peer: usize) -> bool {
-        self.has_met[peer]
-    }
-
-    /// Its calls go on, since the peer may have chosen one of them.
-    pub fn withdraw(&mut self, peer: usize, frame: &Frame, payload: &[u8]) -> bool {
-        if !self.has_met[peer] {
-            // A call of ours may have timed out, but to refuse the peer's would tell it that we are lost.
-            self.peers[peer] = Peer::Unknown;
-            self.make_known(peer);
-        }
-        if let Some(correspondent) = self.peers[peer].present().filter(|it| it.chosen.is_none()) {
-            *correspondent = Correspondent { is_spare: true, ..Correspondent::default() };
-            correspondent.outbox.push(frame, payload, &mut self.blocks);
-            if self.phase == Phase::Leaving {
-                correspondent.outbox.push(&GOODBYE, &[], &mut self.blocks);
-            }
-        }
-        !self.has_met[peer]
-    }
-
     /// Gives the connections that have something to send a batch each, in turn.
     pub fn transmit(&mut self, now: Instant) {
         while let Some(peer) = self.to_call.pop() {
