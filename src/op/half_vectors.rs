@@ -46,8 +46,8 @@ unsafe fn fold_vectors<T: Element, O: Combine<T>>(operator: &O, fold: &Fold<'_>)
     let (first, rest) = (fold.sources[0], &fold.sources[1..]);
     let (count, mut at) = (first.len() / size_of::<T>(), 0);
     while at + LANES <= count {
-        // SAFETY: every region holds `count` elements (invariant R), and no access assumes alignment.
-        // Two vectors are `LANES` of `f32`, which is `O::Wide`.
+        // SAFETY: every region holds `count` elements, as `Fold` promises, and no access assumes
+        // alignment. Two vectors are `LANES` of `f32`, which is `O::Wide`.
         unsafe {
             let vector = |start: *mut u8| start.cast::<T>().add(at).cast::<__m256i>();
             let load = |start| -> [O::Wide; LANES] {
@@ -119,7 +119,7 @@ fn narrow_bf16([even, odd]: [__m256; 2]) -> __m256i {
 mod tests {
     use super::*;
     use crate::op::halves::Half;
-    use crate::op::{Average, Max, Product, Reducer, Sum};
+    use crate::op::{Average, Max, Min, Product, Reducer, Sum};
     use crate::region::Region;
 
     /// Every value meets a near one, which makes ties, and a random one.
@@ -151,6 +151,6 @@ mod tests {
                 agrees_with_one_at_a_time::<bf16, _>($operator);
             )*};
         }
-        check!(Sum Product Average Max);
+        check!(Sum Product Average Min Max);
     }
 }
