@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::update::{Number, Rule, Update, bits};
 use crate::sys::sync::{AtomicU64, fence};
 
-const WORD: usize = size_of::<u64>();
+pub(super) const WORD: usize = size_of::<u64>();
 /// Words copied between two checks of the loop's end: a cache line.
 const LINE: usize = 8;
 

@@ -16,13 +16,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::claims::Claims;
-use super::memory::Memory;
+use super::memory::{Memory, WORD};
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
 
 /// The claims get whole pairs of cache lines, so that locking disturbs no element.
 const ALIGN: usize = 128;
-pub(super) const WORD: usize = size_of::<u64>();
 /// The most bytes that a rank's unfinished operations on one window may keep.
 const MAX_BACKLOG: usize = 1 << 30;
 /// What an operation counts for, besides its copy of the data.

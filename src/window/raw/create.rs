@@ -14,7 +14,8 @@ use crate::comm::{Communicator, Request};
 use crate::element::ElementType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
-use crate::window::parts::{Near, Part, Parts, Private, WORD};
+use crate::window::memory::WORD;
+use crate::window::parts::{Near, Part, Parts, Private};
 use crate::window::protocol::{Steward, offence};
 use crate::wire::{Kind, ServiceId};
 
