@@ -263,6 +263,11 @@ impl Connection {
     }
 }
 
+/// Whether the other side hung up before QUIC would let it give a [`Farewell`].
+pub(super) fn is_during_handshake(error: &ConnectionError) -> bool {
+    matches!(error, ConnectionError::ConnectionClosed(close) if close.error_code == TransportErrorCode::APPLICATION_ERROR)
+}
+
 /// What the other side did, to follow its name in a sentence.
 pub(super) fn describe(error: &ConnectionError) -> String {
     let alert = |alert: AlertDescription| TransportErrorCode::crypto(alert.into());

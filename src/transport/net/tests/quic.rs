@@ -195,3 +195,29 @@ fn a_cut_shorter_than_the_timeout_is_survived_with_full_windows() {
     });
     ranks.iter().for_each(Rank::assert_lost_nobody);
 }
+
+#[test]
+fn a_peer_that_leaves_during_the_handshake_is_as_one_that_had_left_before() {
+    let (mut setups, between) = (setups(Transport::Quic, [bind(), bind()], 4 * SHORT), bind().udp);
+    let [caller, leaver] = setups.each_ref().map(|it| address(&it.bound.udp));
+    setups[0].addresses[1] = address(&between);
+    between.set_nonblocking(true).unwrap();
+    let (mut ranks, mut datagram) = (setups.map(Rank::new), vec![0; 1 << 16]);
+    let mut has_answered = false;
+    ranks[0].net.watch(1);
+    // The leaver closes once it has answered, and hears nothing more.
+    while !ranks[0].has_lost_a_peer() {
+        assert!(!ranks[0].net.has_met(1));
+        ranks.iter_mut().for_each(Rank::poll_or_nap);
+        while let Ok((len, from)) = between.recv_from(&mut datagram) {
+            if from == leaver {
+                between.send_to(&datagram[..len], caller).unwrap();
+                has_answered = true;
+                ranks[1].net.close();
+            } else if !has_answered {
+                between.send_to(&datagram[..len], leaver).unwrap();
+            }
+        }
+    }
+    ranks[0].assert_lost(1, ErrorKind::PeerFailed, "did not answer");
+}

@@ -10,7 +10,9 @@ use quinn_proto::{ConnectionError, ConnectionHandle, EndpointEvent, Incoming, Tr
 
 use super::{Correspondent, Engine, Peer, Phase};
 use crate::error::{Error, ErrorKind};
-use crate::transport::net::quic::connection::{Connection, Farewell, Greeting, Notice, describe};
+use crate::transport::net::quic::connection::{
+    Connection, Farewell, Greeting, Notice, describe, is_during_handshake,
+};
 use crate::transport::net::quic::inbox::Arrival;
 use crate::transport::net::{GIVEN_UP, GOODBYE};
 use crate::wire::Frame;
@@ -46,8 +48,11 @@ impl Engine {
         }
     }
 
-    pub fn has_met(&self, peer: usize) -> bool {
-        self.has_met[peer]
+    /// Until it has greeted, a peer that we have called may not know of us.
+    pub fn has_met(&mut self, peer: usize) -> bool {
+        let chosen = self.peers[peer].present().and_then(|it| it.chosen);
+        let connection = chosen.and_then(|handle| self.connections[handle.0].as_ref());
+        self.has_met[peer] && connection.is_none_or(|it| it.is_greeted())
     }
 
     /// Its calls go on, since the peer may have chosen one of them.
@@ -183,8 +188,11 @@ impl Engine {
     fn on_closed(&mut self, now: Instant, handle: ConnectionHandle, error: &ConnectionError) {
         let Some(connection) = &self.connections[handle.0] else { return };
         let is_spare = Farewell::Duplicate.is_cause_of(error) || *error == ConnectionError::Reset;
-        if is_spare && connection.peer.is_some() && !connection.is_greeted() {
-            // The peer's own call should come soon. If not, this one times out.
+        if (is_spare || is_during_handshake(error))
+            && connection.peer.is_some()
+            && !connection.is_greeted()
+        {
+            // The peer's own call should come soon, or news that it has left. If not, this one times out.
             return;
         }
         if let ConnectionError::TransportError(_) = error {
