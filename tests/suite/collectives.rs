@@ -199,6 +199,8 @@ fn a_dup_that_fails_on_one_rank_leaves_no_twin_waiting() {
     crate::job::Job::new(2).run(async |world| {
         let parent = world.dup().await?;
         parent.barrier().await?;
+        // Or the revocation could end rank 1's barrier.
+        world.barrier().await?;
         if world.rank() == 0 {
             let dup = parent.dup();
             parent.revoke();

@@ -64,6 +64,9 @@ fn a_rank_that_leaves_is_missed_by_ranks_that_never_met_it() {
         let job =
             Job::new(MANY).env("UNISONO_TRANSPORT", transport).env("UNISONO_PEER_TIMEOUT", "off");
         let finished = job.try_run(async |world| {
+            // A goodbye has two seconds, which an emulator would spend on translating the handshake.
+            let partner = world.rank() ^ 1;
+            world.sendrecv(&[0u8], partner, 1, partner, 1).await?;
             if world.rank() != FAR {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 assert_fails(world.recv::<u8>(FAR, 0).await, ErrorKind::PeerLeft, &[]);
