@@ -13,14 +13,16 @@ use std::task::{self, Poll};
 use super::mail::Mail;
 use super::sequence::Sequence;
 use super::slots::{IS_COPY, Slots};
-use super::{Actor, Peers, Ticket, slots};
+use super::{Actor, Outcome, Peers, Ticket, slots};
 use crate::buffer::{Buffer, Storage};
 use crate::collective::host::FlatRound;
 use crate::collective::{self, Algorithm, Call};
 use crate::element::{Element, ElementType};
 use crate::error::Result;
 use crate::link::{Host, Link, Loan};
-use crate::protocol::{Pattern, Receive, ReceiveId, Send, SendMode, Target, Wire};
+use crate::protocol::{
+    Delivery, MAX_MESSAGE, Pattern, Receipt, Receive, ReceiveId, Send, SendMode, Target, Wire,
+};
 use crate::region::Region;
 use crate::transport::shm::Published;
 use crate::wire::{Channel, Context, Kind, Place, Signature};
@@ -55,10 +57,15 @@ impl Core {
 
     #[inline]
     pub fn end_call(&self, call: &Call) -> Result<()> {
+        self.end_moving(call.users_bytes())
+    }
+
+    #[inline]
+    fn end_moving(&self, users_bytes: usize) -> Result<()> {
         self.slots.done_reading(&self.peers);
         self.calls
             .end(&self.peers, &self.mail.borrow())
-            .map(|()| self.peers.history.end_collective(call.users_bytes()))
+            .map(|()| self.peers.history.end_collective(users_bytes))
     }
 
     async fn pace(&self, bytes: usize) {
@@ -121,6 +128,41 @@ impl Session {
         self.core.end_call(call).map(|()| algorithm)
     }
 
+    /// Runs `transfers` as one call. They yield a value, and how many of the user's bytes they moved.
+    pub async fn run_transfers<T>(
+        &self,
+        signature: Signature,
+        transfers: impl AsyncFnOnce() -> Result<(T, usize)>,
+    ) -> Result<T> {
+        self.begin(signature)?;
+        let (value, bytes) = transfers().await?;
+        self.core.end_moving(bytes).map(|()| value)
+    }
+
+    /// As [`Link::recv`], for a message of any length.
+    pub fn recv_fresh(
+        &self,
+        align: usize,
+        from: usize,
+    ) -> impl Future<Output = Result<Buffer<u8>>> {
+        let mut transfer = self.post(Target::Fresh { align, limit: MAX_MESSAGE }, from);
+        poll_fn(move |_| {
+            transfer.poll_outcome().map_ok(|outcome| match outcome {
+                Some(Outcome::Message(Delivery::Received(Receipt { fresh: Some(it), .. }))) => it,
+                _ => unreachable!("a fresh receive ends with a buffer"),
+            })
+        })
+    }
+
+    fn post(&self, target: Target, from: usize) -> Transfer {
+        let (ours, ticket) = Ticket::pair((), "", None);
+        let pattern = Pattern { source: Some(from), tag: Some(self.core.calls.current().0) };
+        let id = ReceiveId(self.core.receives.replace(self.core.receives.get() + 1));
+        let receive = Receive { id, pattern, element: ElementType::UNTYPED, target, ticket };
+        self.core.mail.borrow_mut().receiver.post(self.peers(), receive);
+        Transfer(Some(ours))
+    }
+
     /// The rest of a flat round that has been published.
     pub(crate) async fn resume(&self, call: &Call) -> Result<Algorithm> {
         let host = HostView(&self.core);
@@ -139,18 +181,24 @@ impl Session {
 /// A message of a collective. `None` is one that has ended well.
 pub(crate) struct Transfer(Option<Ticket<()>>);
 
-impl Future for Transfer {
-    type Output = Result<()>;
-
-    fn poll(mut self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Result<()>> {
-        let Some(ticket) = &self.0 else { return Poll::Ready(Ok(())) };
+impl Transfer {
+    fn poll_outcome(&mut self) -> Poll<Result<Option<Outcome>>> {
+        let Some(ticket) = &self.0 else { return Poll::Ready(Ok(None)) };
         if !ticket.is_done() {
             return Poll::Pending;
         }
         // SAFETY: it is done, and we are its caller (invariant T).
         let result = unsafe { (*ticket.result()).take() };
         self.0 = None;
-        Poll::Ready(result.transpose().map(drop))
+        Poll::Ready(result.transpose())
+    }
+}
+
+impl Future for Transfer {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Result<()>> {
+        self.poll_outcome().map_ok(drop)
     }
 }
 
@@ -188,13 +236,7 @@ impl Link for Session {
     }
 
     fn recv(&self, into: Region, from: usize) -> Transfer {
-        let (ours, ticket) = Ticket::pair((), "", None);
-        let pattern = Pattern { source: Some(from), tag: Some(self.core.calls.current().0) };
-        let id = ReceiveId(self.core.receives.replace(self.core.receives.get() + 1));
-        let (element, target) = (ElementType::UNTYPED, Target::Exactly(into));
-        let receive = Receive { id, pattern, element, target, ticket };
-        self.core.mail.borrow_mut().receiver.post(self.peers(), receive);
-        Transfer(Some(ours))
+        self.post(Target::Exactly(into), from)
     }
 
     fn pace(&self, bytes: usize) -> impl Future<Output = ()> {

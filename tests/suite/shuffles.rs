@@ -30,7 +30,7 @@ async fn check_rounds(comm: &unisono::Communicator, rounds: usize) -> unisono::R
 
 #[test]
 fn exchanges_in_flight_together_do_not_mix() {
-    for ranks in [1, 5] {
+    for ranks in [1, 5, 9] {
         everywhere(ranks, async |world| Ok(check_rounds(world, 30).await?));
     }
 }
