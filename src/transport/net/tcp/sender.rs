@@ -100,11 +100,11 @@ impl Sender {
         }
     }
 
-    /// Follows up a watch that has ended.
+    /// Follows up a watch, or a wait for a goodbye, that has ended.
     pub fn watch_anew(&mut self, peer: usize) {
-        if self.callee(peer).is_some_and(|it| it.is_watched && !it.is_watched_elsewhere) {
-            self.order(peer, Order::Watch);
-        }
+        let is_watched = |it: &mut Callee| it.is_watched && !it.is_watched_elsewhere;
+        let watches = self.callee(peer).is_some_and(is_watched);
+        self.order(peer, if watches { Order::Watch } else { Order::AwaitGoodbye });
     }
 
     /// Gives `reminder`, unless the peer has been called.

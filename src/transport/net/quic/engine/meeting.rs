@@ -74,7 +74,7 @@ impl Engine {
 
     /// Calls a peer that has never been reached, whatever came of earlier calls.
     pub fn call_anew(&mut self, peer: usize) {
-        if !self.has_met[peer] {
+        if !self.has_met[peer] && self.phase == Phase::Running {
             match self.peers[peer].present() {
                 Some(correspondent) => correspondent.is_spare = false,
                 None => self.peers[peer] = Peer::Unknown,
@@ -188,10 +188,9 @@ impl Engine {
     fn on_closed(&mut self, now: Instant, handle: ConnectionHandle, error: &ConnectionError) {
         let Some(connection) = &self.connections[handle.0] else { return };
         let is_spare = Farewell::Duplicate.is_cause_of(error) || *error == ConnectionError::Reset;
-        if (is_spare || is_during_handshake(error))
-            && connection.peer.is_some()
-            && !connection.is_greeted()
-        {
+        let may_have_left = self.phase == Phase::Running
+            && (is_during_handshake(error) || Farewell::Left.is_cause_of(error));
+        if (is_spare || may_have_left) && connection.peer.is_some() && !connection.is_greeted() {
             // The peer's own call should come soon, or news that it has left. If not, this one times out.
             return;
         }
