@@ -28,7 +28,7 @@ impl Communicator {
     /// need know who will send to it. It is a collective, so a rank with no blocks calls it too.
     ///
     /// An empty block arrives as one. Blocks for the same rank arrive as one, joined in their order.
-    /// A rank sends a message to each partner, and O(log p) more.
+    /// A rank sends a message to each partner and O(log p) more, or among up to 8 ranks one to each.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> unisono::Result<()> {
