@@ -138,14 +138,18 @@ async fn answer(
     loop {
         let comm = current.borrow_and_update().clone();
         let worker = comm.size() - 1 - number as usize % (comm.size() - 1).max(1);
-        match comm.call::<u64, Vec<u64>>(&number, worker, FACTOR).await {
-            Ok(factors) if factors.iter().product::<u64>() == number => {
-                return (StatusCode::OK, format!("{factors:?}\n"));
+        // A call fails if its worker dies, and may go unanswered if the worker has moved on to the
+        // job's next generation. Either way it is made again there.
+        tokio::select! {
+            Ok(factors) = comm.call::<u64, Vec<u64>>(&number, worker, FACTOR) => {
+                return match factors.iter().product::<u64>() == number {
+                    true => (StatusCode::OK, format!("{factors:?}\n")),
+                    false => (StatusCode::INTERNAL_SERVER_ERROR, "a wrong answer\n".into()),
+                };
             }
-            Ok(_) => return (StatusCode::INTERNAL_SERVER_ERROR, "a wrong answer\n".into()),
-            // A worker has died or moved on, so the job is about to change.
-            Err(_) if current.changed().await.is_ok() => {}
-            Err(error) => return (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+            changed = current.changed() => if changed.is_err() {
+                return (StatusCode::SERVICE_UNAVAILABLE, "the job has ended\n".into());
+            },
         }
     }
 }
