@@ -11,7 +11,7 @@ use quinn_proto::{ConnectionId, ConnectionIdGenerator, RandomConnectionIdGenerat
 use ring::hmac;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
-use rustls::crypto::ring::{cipher_suite, sign};
+use rustls::crypto::ring::{cipher_suite, kx_group, sign};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::AlwaysResolvesServerRawPublicKeys;
@@ -57,6 +57,8 @@ impl Credentials {
         let provider = Arc::new(CryptoProvider {
             // The fastest suite on any server's CPU, and the one that QUIC needs anyway.
             cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
+            // The provider's first choice, P-384, would be most of a handshake's cost.
+            kx_groups: vec![kx_group::X25519],
             ..rustls::crypto::ring::default_provider()
         });
         let key = key_pair(own)?;
