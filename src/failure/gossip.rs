@@ -183,7 +183,8 @@ impl Endpoint {
         if has_failed {
             self.pass_on(News::Suspect(rank));
         }
-        if is_monitoring {
+        // When all leave together, a stand-in may have left too, and a call to it waits out the timeout.
+        if is_monitoring && (has_failed || !self.routes.is_closing()) {
             self.watch_neighbours();
         }
     }

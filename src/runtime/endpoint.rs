@@ -22,6 +22,10 @@ use crate::transport::net::Network;
 use crate::transport::shm::{Receivers, Shm};
 use crate::wire::{Body, Context, Frame, ServiceId};
 
+/// The limits of the pauses in a flush. They grow, since a wait for a dead peer can take seconds.
+const SHORTEST_NAP: Duration = Duration::from_micros(100);
+const LONGEST_NAP: Duration = Duration::from_millis(5);
+
 pub(crate) struct Transports {
     pub shm: Shm,
     pub receivers: Receivers,
@@ -333,11 +337,12 @@ impl Endpoint {
     /// Blocks until all that was sent has got out, or until the deadline.
     pub(crate) fn flush_until(&self, deadline: Instant) {
         self.flush();
+        let began = Instant::now();
         while !(self.shm.is_flushed() && self.network.as_ref().is_none_or(|it| it.is_flushed()))
             && Instant::now() < deadline
         {
             if !self.try_drain().moved {
-                std::thread::sleep(Duration::from_micros(100));
+                std::thread::sleep((began.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
             }
         }
     }

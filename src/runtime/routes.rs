@@ -147,6 +147,10 @@ impl Routes {
         actors
     }
 
+    pub fn is_closing(&self) -> bool {
+        self.0.lock().unwrap().closure.is_some()
+    }
+
     /// Forgets every actor, which ends the cycle of references between them and the endpoint.
     pub fn clear(&self) {
         let mut table = self.0.lock().unwrap();
