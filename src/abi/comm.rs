@@ -54,6 +54,8 @@ pub struct CommObject {
     pub hints: Info,
     /// Whether it descends from a group rather than from `MPI_COMM_WORLD`.
     pub is_of_session: bool,
+    /// The core's ranks that are known to have failed, in the order that this rank learned of them.
+    pub failed: Mutex<Vec<usize>>,
     /// How many failures the program has acknowledged.
     pub acknowledged: AtomicUsize,
     /// How many partitioned requests have been made, by peer, tag and whether they send.
@@ -136,7 +138,7 @@ impl CommObject {
             Some(border) => [border..core.size(), 0..border],
         };
         let hints = Info::of(default_hints());
-        let (name, attributes, acknowledged, partitioned) = Default::default();
+        let (name, attributes, failed, acknowledged, partitioned) = Default::default();
         let topology = Topology::None;
         Self {
             core,
@@ -149,6 +151,7 @@ impl CommObject {
             attributes,
             hints,
             is_of_session: false,
+            failed,
             acknowledged,
             partitioned,
         }

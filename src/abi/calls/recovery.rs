@@ -7,10 +7,10 @@ use crate::abi::comm::Expected;
 use crate::abi::export::checked;
 use crate::error::ErrorKind;
 
-/// The core's ranks that are known to have failed, in the order that this rank learned of them.
-fn failed(comm: &Communicator) -> Result<Vec<usize>> {
-    let mut known = Vec::new();
+/// [`CommObject::failed`], with the latest news.
+fn failed(comm: &CommObject) -> Result<Vec<usize>> {
     loop {
+        let known = comm.failed.lock().unwrap().clone();
         let mut next = comm.next_failure(&known);
         // The answer to this comes after any to that.
         _ = comm.health().wait();
@@ -18,8 +18,23 @@ fn failed(comm: &Communicator) -> Result<Vec<usize>> {
             next.forsake();
             return Ok(known);
         }
-        known.push(next.wait()?);
+        note_failure(comm, next.wait()?);
     }
+}
+
+fn note_failure(comm: &CommObject, rank: usize) {
+    let mut failed = comm.failed.lock().unwrap();
+    if !failed.contains(&rank) {
+        failed.push(rank);
+    }
+}
+
+/// A rank whose agreement fails must know who took no part, and that news may still be on its way.
+fn note_absentees(comm: &CommObject) -> Result {
+    let (all, rest) = (Communicator::group(comm), comm.shrink().wait()?);
+    let is_absent = |&rank: &usize| all.translate(rank, &rest.group()).is_none();
+    (0..all.size()).filter(is_absent).for_each(|rank| note_failure(comm, rank));
+    Ok(())
 }
 
 fn acknowledge(comm: &CommObject, most: usize) -> Result<usize> {
@@ -109,7 +124,11 @@ export_extension!(
     fn Comm_agree(comm: Handle<Comm>, flag: Out<c_int>) -> Result {
         let comm = comm.get()?;
         flag.set(start_agreement(comm, flag.get()).wait()?)?;
-        unless_acknowledged(comm.agree(has_no_news(comm)?).wait()?)
+        let are_acknowledged = comm.agree(has_no_news(comm)?).wait()?;
+        if !are_acknowledged {
+            note_absentees(comm)?;
+        }
+        unless_acknowledged(are_acknowledged)
     }
 
     fn Comm_iagree(comm: Handle<Comm>, flag: Out<c_int>, request: New<Pending>) -> Result {
