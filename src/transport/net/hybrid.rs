@@ -309,9 +309,11 @@ impl Sink for Merge<'_> {
 
     fn unreachable(&mut self, peer: usize, cause: Error) {
         let has_left_tcp = self.incoming.get(&peer).is_some_and(|it| it.has_left_tcp);
-        if self.carrier == Carrier::Quic && has_left_tcp {
-            self.lost(peer, cause);
-        } else if let Some(cause) = self.hybrid.note_failure(self.carrier, peer, cause) {
+        let final_cause = match self.carrier {
+            Carrier::Quic if has_left_tcp => Some(cause),
+            carrier => self.hybrid.note_failure(carrier, peer, cause),
+        };
+        if let Some(cause) = final_cause {
             self.lost(peer, cause);
         } else if self.incoming.get(&peer).is_some_and(|it| it.ended != 0 && !it.is_over) {
             // The failed call has taken the wait for its other goodbye with it.

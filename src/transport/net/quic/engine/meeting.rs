@@ -39,7 +39,7 @@ impl Engine {
     }
 
     pub fn abandon(&mut self, peer: usize, reason: &str) {
-        self.peers[peer] = Peer::Gone;
+        self.peers[peer] = Peer::Abandoned;
         for handle in (0..self.connections.len()).map(ConnectionHandle) {
             if self.connections[handle.0].as_ref().is_some_and(|it| it.peer == Some(peer)) {
                 self.hang_up(Instant::now(), handle, Farewell::Aborted, reason);
@@ -49,19 +49,22 @@ impl Engine {
     }
 
     /// Until it has greeted, a peer that we have called may not know of us.
-    pub fn has_met(&mut self, peer: usize) -> bool {
-        let chosen = self.peers[peer].present().and_then(|it| it.chosen);
-        let connection = chosen.and_then(|handle| self.connections[handle.0].as_ref());
-        self.has_met[peer] && connection.is_none_or(|it| it.is_greeted())
+    pub fn has_met(&self, peer: usize) -> bool {
+        self.has_met[peer] && self.connection_to(peer).is_none_or(Connection::is_greeted)
+    }
+
+    /// Gives a peer that has never been reached another chance, unless it has been abandoned.
+    fn forgive_failed_calls(&mut self, peer: usize) {
+        if !self.has_met[peer] && matches!(self.peers[peer], Peer::Gone) {
+            self.peers[peer] = Peer::Unknown;
+        }
+        self.make_known(peer);
     }
 
     /// Its calls go on, since the peer may have chosen one of them.
     pub fn withdraw(&mut self, peer: usize, frame: &Frame, payload: &[u8]) -> bool {
-        if !self.has_met[peer] {
-            // A call of ours may have timed out, but to refuse the peer's would tell it that we are lost.
-            self.peers[peer] = Peer::Unknown;
-            self.make_known(peer);
-        }
+        // A call of ours may have timed out, but to refuse the peer's would tell it that we are lost.
+        self.forgive_failed_calls(peer);
         if let Some(correspondent) = self.peers[peer].present().filter(|it| it.chosen.is_none()) {
             *correspondent = Correspondent { is_spare: true, ..Correspondent::default() };
             correspondent.outbox.push(frame, payload, &mut self.blocks);
@@ -75,12 +78,11 @@ impl Engine {
     /// Calls a peer that has never been reached, whatever came of earlier calls.
     pub fn call_anew(&mut self, peer: usize) {
         if !self.has_met[peer] && self.phase == Phase::Running {
-            match self.peers[peer].present() {
-                Some(correspondent) => correspondent.is_spare = false,
-                None => self.peers[peer] = Peer::Unknown,
+            self.forgive_failed_calls(peer);
+            if let Some(correspondent) = self.peers[peer].present() {
+                correspondent.is_spare = false;
+                self.to_call.push(peer);
             }
-            self.make_known(peer);
-            self.to_call.push(peer);
         }
     }
 

@@ -113,7 +113,10 @@ enum Phase {
 enum Peer {
     Unknown,
     Present(Box<Correspondent>),
+    /// Its connection has ended, or a call has failed. After a failed call it may yet be reached.
     Gone,
+    /// This rank has given up on it, for good.
+    Abandoned,
 }
 
 #[derive(Default)]
@@ -133,7 +136,7 @@ impl Peer {
     fn present(&mut self) -> Option<&mut Correspondent> {
         match self {
             Self::Present(correspondent) => Some(correspondent),
-            Self::Unknown | Self::Gone => None,
+            Self::Unknown | Self::Gone | Self::Abandoned => None,
         }
     }
 }
@@ -232,10 +235,15 @@ impl Engine {
         }
     }
 
+    /// The connection that carries the frames of `peer`.
+    fn connection_to(&self, peer: usize) -> Option<&Connection> {
+        let Peer::Present(correspondent) = &self.peers[peer] else { return None };
+        self.connections[correspondent.chosen?.0].as_deref()
+    }
+
     pub fn has_room(&self, peer: usize) -> bool {
         let Peer::Present(correspondent) = &self.peers[peer] else { return true };
-        let connection =
-            correspondent.chosen.and_then(|handle| self.connections[handle.0].as_ref());
+        let connection = self.connection_to(peer);
         let window = connection.map_or(0, |it| it.quic.congestion_state().window() as usize);
         let room = window.saturating_mul(2).clamp(LEAST_ROOM, MOST_ROOM);
         correspondent.has_departed
@@ -465,7 +473,7 @@ impl Engine {
         };
         self.phase = Phase::Closed;
         self.to_call.clear();
-        self.peers.fill_with(|| Peer::Gone);
+        self.peers.fill_with(|| Peer::Abandoned);
         let now = Instant::now();
         for handle in (0..self.connections.len()).map(ConnectionHandle) {
             self.hang_up(now, handle, farewell, reason);
