@@ -46,8 +46,11 @@ fn a_mistake_with_a_key_is_named() {
         }
         let error = buckets.finish().await.unwrap_err();
         assert!(error.to_string().contains("key 1 was not added"), "{error}");
+        // A mismatch poisons its communicator.
+        let other = world.dup().await?;
+        other.agree(true).await?;
         assert_fails(
-            world.buckets::<u8>(&[world.rank()], Sum).await,
+            other.buckets::<u8>(&[world.rank()], Sum).await,
             ErrorKind::Mismatch,
             &["lengths"],
         );

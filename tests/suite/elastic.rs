@@ -144,7 +144,7 @@ async fn a_newcomer_that_stalls_or_gives_up_is_left_out() -> Outcome {
             .contains("2 of 3")
         {}
         drop(giving_up);
-        stalling.signal(Signal::STOP);
+        stalling.stop();
         assert_eq!(grow(0).await?[0].size(), 2);
         stalling.signal(Signal::CONT);
         let refused = stalling.finish();

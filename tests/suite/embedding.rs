@@ -99,9 +99,10 @@ fn a_thousand_joins_leak_nothing() {
     joins_leak_nothing(1000);
 }
 
-#[tokio::test]
-async fn a_join_that_is_dropped_can_be_tried_again() -> Outcome {
-    watched(async {
+/// In a process of its own, since a child that another test starts holds all sockets until its `exec`.
+#[test]
+fn a_join_that_is_dropped_can_be_tried_again() {
+    Job::new(1).run(async |_| {
         let (address, builder) = (own_address(), Builder::new().secret(KEY));
         let join = |rank| builder.clone().join(rank, 3, &address);
         let second = join(1);
@@ -114,8 +115,7 @@ async fn a_join_that_is_dropped_can_be_tried_again() -> Outcome {
             assert!(timeout(Duration::from_millis(20), join(1)).await.is_err());
         }
         sum_and_finalize(try_join_all([first, join(1), join(2)]).await?).await
-    })
-    .await
+    });
 }
 
 #[tokio::test]

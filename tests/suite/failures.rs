@@ -27,15 +27,22 @@ pub fn die() -> ! {
     unreachable!("a killed process runs no further")
 }
 
-/// Kills `victim` once every rank has got here.
-pub async fn kill(comm: &Communicator, victim: usize) -> Outcome {
-    if comm.rank() != victim {
-        return Ok(comm.send::<u8>(&[], victim, READY).await?);
+/// Returns on `last` once every rank has got here. A barrier would not do before a fault: the ranks
+/// that are still in it would fail.
+pub async fn report_to(comm: &Communicator, last: usize) -> Outcome {
+    if comm.rank() != last {
+        return Ok(comm.send::<u8>(&[], last, READY).await?);
     }
     for _ in 1..comm.size() {
         comm.recv::<u8>(Any, READY).await?;
     }
-    die()
+    Ok(())
+}
+
+/// Kills `victim` once every rank has got here.
+pub async fn kill(comm: &Communicator, victim: usize) -> Outcome {
+    report_to(comm, victim).await?;
+    if comm.rank() == victim { die() } else { Ok(()) }
 }
 
 pub fn parameter<T: std::str::FromStr<Err: Debug>>(name: &str) -> T {
@@ -241,7 +248,13 @@ fn a_rank_that_goes_early_ends_the_job_with_its_cause() {
                 match (&*parameter::<String>("SCENE"), world.rank()) {
                     ("error", 1) => return Err("out of mesh".into()),
                     ("panic", 1) => panic!("index out of mesh"),
-                    ("no finalize", 1) => return Ok(()),
+                    ("no finalize", rank) => {
+                        // A goodbye has only so long to get out, so the connections must be open.
+                        report_to(&world, 1).await?;
+                        if rank == 1 {
+                            return Ok(());
+                        }
+                    }
                     ("operator", _) => {
                         world.iallreduce(1u8, |_: u8, _: u8| panic!("cannot add meshes")).await?;
                     }
@@ -276,6 +289,7 @@ fn abort_ends_every_rank_with_or_without_the_launchers_help() {
         for (is_untethered, code, status) in [(false, 7, 7), (true, 7, 7), (true, 256, 1)] {
             let job = mortal(3, wiring).env("UNTETHERED", is_untethered).env("CODE", code);
             let finished = job.try_run(async |world| {
+                report_to(&world, 2).await?;
                 if world.rank() == 2 {
                     world.abort(parameter("CODE"));
                 }
@@ -291,6 +305,7 @@ fn abort_ends_every_rank_with_or_without_the_launchers_help() {
 #[tokio::test]
 async fn abort_in_a_job_of_threads_is_an_error_and_spares_the_process() {
     let job = unisono::Builder::new().virtual_hosts(2).local::<(), _, _>(3, async |world| {
+        report_to(&world, 1).await?;
         if world.rank() == 1 {
             world.abort(7);
         }

@@ -11,6 +11,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use unisono::{BoxError, Error, ErrorKind, World};
 
 const WATCHDOG: Duration = Duration::from_secs(180);
@@ -151,9 +152,14 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn signal(&self, signal: rustix::process::Signal) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
-            .unwrap();
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Returns once all its threads have stopped, which is later than the signal is sent.
+    pub fn stop(&self) {
+        self.signal(Signal::STOP);
+        waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
     }
 
     pub fn finish(mut self) -> Finished {

@@ -72,21 +72,24 @@ fn a_receive_from_any_outlives_a_sender_that_dies_in_mid_transfer() {
         mortal(3, wiring).env("UNISONO_SINGLE_COPY", "off").run(async |world| {
             if world.rank() == 1 {
                 let _offer = world.isend(vec![1u8; 256 * MIB], 0, 0);
-                return kill(&world.split(Some(0), 1).await?.unwrap(), 1).await;
+                return kill(world, 1).await;
             }
-            let pair = world.split((world.rank() == 0).then_some(0), 0).await?;
-            let Some(pair) = pair else {
+            if world.rank() == 2 {
+                kill(world, 1).await?;
                 world.recv::<u8>(0, 9).await?;
                 return Ok(world.send(&[2u8], 0, 0).await?);
-            };
+            }
             world.probe(1, 0).await?;
             let receive = world.irecv(Buffer::<u8>::zeroed(256 * MIB), Any, 0);
-            kill(&pair, 1).await?;
+            kill(world, 1).await?;
             world.next_failure(&[]).await?;
             world.send::<u8>(&[], 2, 9).await?;
-            // The whole message may have come in time.
             let (buffer, status) = receive.await?;
             assert_eq!(usize::from(buffer[0]), status.source());
+            // The whole message may have come in time.
+            if status.source() == 1 {
+                world.recv::<u8>(2, 0).await?;
+            }
             Ok(())
         });
     }

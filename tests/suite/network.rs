@@ -1,12 +1,14 @@
 //! Jobs between hosts: their ports, their transports, and news among more ranks than talk to each other.
 
 use std::net::UdpSocket;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use unisono::op::Sum;
 use unisono::{Builder, ErrorKind, Route, Transport};
 
-use crate::failures::{die, mortal};
+use crate::failures::{die, mortal, report_to};
 use crate::job::{Job, Outcome, Wiring, assert_fails};
 
 /// More than are all each other's neighbours. Rank 11 is no neighbour of rank 0.
@@ -45,7 +47,7 @@ fn tcp_alone_is_a_route_of_its_own() {
 #[test]
 fn the_launcher_tells_of_a_death_that_silence_would_not() {
     mortal(3, Wiring::Quic).env("UNISONO_PEER_TIMEOUT", "off").run(async |world| {
-        world.barrier().await?;
+        report_to(world, 1).await?;
         if world.rank() == 1 {
             world.recv::<u8>(0, 0).await?;
             die();
@@ -68,7 +70,10 @@ fn a_rank_that_leaves_is_missed_by_ranks_that_never_met_it() {
             let partner = world.rank() ^ 1;
             world.sendrecv(&[0u8], partner, 1, partner, 1).await?;
             if world.rank() != FAR {
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                // A receive would call it, which may come before the news. This sends nothing.
+                while world.try_probe(FAR, 0).await.is_ok() {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
                 assert_fails(world.recv::<u8>(FAR, 0).await, ErrorKind::PeerLeft, &[]);
                 let rest = world.shrink().await?;
                 assert_eq!(rest.iallreduce(1, Sum).await?, MANY - 1);
@@ -84,6 +89,8 @@ fn a_rank_that_leaves_is_missed_by_ranks_that_never_met_it() {
 fn ranks_that_leave_together_are_all_known_to_have_left() {
     let job = Job::new(MANY).wiring(Wiring::Quic).env("UNISONO_PEER_TIMEOUT", "60");
     let finished = job.try_run(async |world| {
+        // A rank that leaves has only so long to get its last messages out, so no handshake may be due.
+        world.barrier().await?;
         world.barrier().await?;
         if world.rank() == 0 {
             assert_fails(world.recv::<u8>(unisono::Any, 0).await, ErrorKind::PeerLeft, &[]);
@@ -93,41 +100,60 @@ fn ranks_that_leave_together_are_all_known_to_have_left() {
     assert!(finished.status.success(), "{finished:?}");
 }
 
+/// With no timeout, a call to a rank that has left would hang.
+#[test]
+fn ranks_that_watch_their_neighbours_call_no_others_as_those_finalize() {
+    Job::new(MANY).wiring(Wiring::Quic).env("UNISONO_PEER_TIMEOUT", "off").run(async |world| {
+        drop(world.next_failure(&[]));
+        // Its answer comes once the watch has begun.
+        world.try_probe(world.rank(), 0).await?;
+        Ok(world.barrier().await?)
+    });
+}
+
 /// It is stopped, so the launcher sees no death.
 #[test]
 fn one_rank_alone_learns_of_a_far_ranks_silence() {
     mortal(MANY, Wiring::Quic).run(async |world| {
-        let pids = world.allgather(&[std::process::id() as i32]).await?;
-        world.barrier().await?;
-        let signal = |signal| {
-            rustix::process::kill_process(
-                rustix::process::Pid::from_raw(pids[FAR]).unwrap(),
-                signal,
-            )
-        };
-        if world.rank() == 0 {
-            signal(rustix::process::Signal::STOP)?;
-            assert_eq!(world.next_failure(&[]).await?, FAR);
-            signal(rustix::process::Signal::KILL)?;
+        let undertaker = FAR + 1;
+        let mut far = 0;
+        if world.rank() == FAR {
+            world.issend(getpid().as_raw_pid(), undertaker, 0).await?;
+        } else if world.rank() == undertaker {
+            far = world.irecv(0, FAR, 0).await?.0;
+        }
+        // Unlike a barrier, this ends well for the ranks that are still in it when one stops.
+        world.agree(true).await?;
+        match world.rank() {
+            0 => assert_eq!(world.next_failure(&[]).await?, FAR),
+            FAR => kill_process(getpid(), Signal::STOP)?,
+            _ => {}
         }
         assert_eq!(world.shrink().await?.size(), MANY - 1);
+        Pid::from_raw(far).map(|far| kill_process(far, Signal::KILL)).transpose()?;
         Ok(())
     });
 }
 
 #[tokio::test]
 async fn an_abort_reaches_every_rank() {
+    // The job's error is the abort, which would hide a rank's failed assertion.
+    static TOLD: AtomicUsize = AtomicUsize::new(0);
     let job = Builder::new().transport(Transport::Quic).local(MANY, async |world| {
+        // The news has only so long to get out, so some connections must be open.
+        _ = world.agree(true).await;
         if world.rank() == 0 {
             world.abort(7);
         }
         // Only the news can end this.
         let waiting = world.scope(1).recv::<u8>(world.rank(), 0);
         assert_fails(waiting.await, ErrorKind::Revoked, &["aborted the job with code 7"]);
+        TOLD.fetch_add(1, Relaxed);
         Ok(())
     });
     let ended = tokio::time::timeout(Duration::from_secs(180), job).await.expect("the job hangs");
     assert!(ended.unwrap_err().to_string().contains("code 7"));
+    assert_eq!(TOLD.load(Relaxed), MANY - 1);
 }
 
 /// Sums until a host is lost, shrinks, sums again and fails.
@@ -151,6 +177,7 @@ async fn rank_among_many() -> Outcome {
 #[ignore = "a rank of the rigs of cuts and losses"]
 async fn busy_rank() -> Outcome {
     let world = unisono::init().await?;
+    world.barrier().await?;
     let (began, seconds) =
         (std::time::Instant::now(), crate::failures::parameter::<u64>("SECONDS_BUSY"));
     let len = (8 << 20) / (world.size() - 1);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -11,6 +12,7 @@ use quinn_proto::crypto::rustls::QuicClientConfig;
 use quinn_proto::{
     ClientConfig, ConnectionError, DatagramEvent, Endpoint, Event, TransportErrorCode,
 };
+use socket2::{SockRef, Type};
 use unisono::op::Sum;
 use unisono::{ErrorKind, World};
 
@@ -24,17 +26,16 @@ fn job(ranks: usize, peer_timeout: Duration) -> Job {
 
 /// This rank's one UDP socket, which must be on loopback.
 fn own_address() -> SocketAddr {
-    let descriptors = fs::read_dir("/proc/self/fd").unwrap();
-    let open: Vec<_> =
-        descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
-    let table = fs::read_to_string("/proc/self/net/udp").unwrap();
-    let loopback = format!("{:08X}:", u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets()));
-    let port = table.lines().find_map(|row| {
-        let columns: Vec<_> = row.split_whitespace().collect();
-        let is_ours = open.contains(&format!("socket:[{}]", columns[9]).into());
-        u16::from_str_radix(columns[1].strip_prefix(&loopback).filter(|_| is_ours)?, 16).ok()
-    });
-    (Ipv4Addr::LOCALHOST, port.expect("a one-host job listens on loopback")).into()
+    let address_of = |entry: std::io::Result<fs::DirEntry>| {
+        let number = entry.ok()?.file_name().to_str()?.parse().ok()?;
+        // SAFETY: the calls only ask about the descriptor, and fail if it has been closed.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
+        let socket = SockRef::from(&descriptor);
+        socket.local_addr().ok().filter(|_| socket.r#type().ok() == Some(Type::DGRAM))?.as_socket()
+    };
+    let found: Vec<_> = fs::read_dir("/proc/self/fd").unwrap().filter_map(address_of).collect();
+    assert!(found.len() == 1 && found[0].ip() == Ipv4Addr::LOCALHOST, "{found:?}");
+    found[0]
 }
 
 async fn check_a_sum(world: &World, len: usize) -> Outcome {
@@ -47,7 +48,7 @@ async fn check_a_sum(world: &World, len: usize) -> Outcome {
 #[cfg_attr(target_os = "macos", ignore = "reads /proc")]
 fn garbage_datagrams_disturb_no_job() {
     Job::new(3).wiring(Wiring::Quic).run(async |world| {
-        let (stranger, target) = (UdpSocket::bind("127.0.0.1:0")?, own_address());
+        let (target, stranger) = (own_address(), UdpSocket::bind("127.0.0.1:0")?);
         let mut noise = (1u64..).map(|at| (at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8);
         // Nothing, and what begins a short header, an Initial and a Handshake packet.
         let starts: [&[u8]; 4] = [&[], &[0x40], &[0xc0, 0, 0, 0, 1, 20], &[0xe0, 0, 0, 0, 1, 20]];

@@ -172,7 +172,9 @@ fn an_idle_listener_logs_no_warning_but_an_idle_receive_does() {
         drop((objects, requests));
         Ok(world.barrier().await?)
     });
-    let warnings = finished.stderr.lines().filter(|line| !line.contains("barrier"));
+    // Either rank may be late for these.
+    let is_meeting = |line: &&str| line.contains("barrier") || line.contains("on finalize");
+    let warnings = finished.stderr.lines().filter(|line| !is_meeting(line));
     assert!(
         warnings.clone().all(|line| line.contains("tag 3")) && warnings.count() == 2,
         "{finished:?}"

@@ -54,8 +54,9 @@ fn a_split_message_outlives_its_dropped_receives() {
 fn memory_that_a_sender_may_still_write_is_not_reused() {
     const LEN: usize = 16 * SPLIT;
     Job::new(2).run(async |world| {
-        for brings_buffer in [true, false] {
-            let comm = world.dup().await?;
+        // Both are kept, since one that ends gives its memory back to the pool.
+        let comms = [world.dup().await?, world.dup().await?];
+        for (comm, brings_buffer) in comms.iter().zip([true, false]) {
             if world.rank() == 0 {
                 let sent = comm.send(&vec![1u8; LEN], 1, 0).await;
                 assert!(sent.err().is_none_or(|error| error.kind() == ErrorKind::Revoked));
@@ -67,6 +68,8 @@ fn memory_that_a_sender_may_still_write_is_not_reused() {
                     true => comm.irecv(Buffer::<u8>::zeroed(LEN), 0, 0),
                     false => comm.recv(0, 0),
                 };
+                // By its answer the transfer has begun.
+                comm.try_probe(0, 0).await?;
                 comm.revoke();
                 match receive.await {
                     Ok((whole, _)) => assert!(whole == vec![1; LEN]),
