@@ -16,7 +16,7 @@ use crate::region::{Region, copy_bytes};
 use crate::wire::{Kind, Signature};
 
 /// Up to here a message to every rank costs less than a round that tells who will send.
-const FEW_RANKS: usize = 8;
+const MOST_IN_ONE_ROUND: usize = 8;
 /// It follows each block among few ranks, where an empty message means that there is none.
 const MARK: &[u8] = &[1];
 
@@ -60,11 +60,11 @@ impl Communicator {
         blocks: impl IntoIterator<Item = (usize, impl AsRef<[T]>)>,
         finish: impl FnOnce(Arrivals<T>) -> Result<R> + Send + 'static,
     ) -> Request<R> {
-        let mut blocks: SmallVec<[_; FEW_RANKS]> = blocks.into_iter().collect();
+        let mut blocks: SmallVec<[_; MOST_IN_ONE_ROUND]> = blocks.into_iter().collect();
         blocks.sort_by_key(|(to, _)| *to);
         let checked = blocks.last().map_or(Ok(()), |(to, _)| self.check_rank("destination", *to));
         match self.size() {
-            ..=FEW_RANKS => self.exchange_with_all(call, &blocks, checked, finish),
+            ..=MOST_IN_ONE_ROUND => self.exchange_with_all(call, &blocks, checked, finish),
             _ => self.exchange_with_partners(call, &blocks, checked, finish),
         }
     }
@@ -80,7 +80,7 @@ impl Communicator {
         let by_rank = || blocks.chunk_by(|(first, _), (second, _)| first == second);
         let others = by_rank().filter(|same| checked.is_ok() && same[0].0 != self.rank());
         let own = by_rank().find(|same| same[0].0 == self.rank()).map(|it| join(bytes_of(it)));
-        let mut lens = [0; FEW_RANKS];
+        let mut lens = [0; MOST_IN_ONE_ROUND];
         for same in others.clone() {
             lens[same[0].0] = bytes_of(same).chain([MARK]).map(<[u8]>::len).sum();
         }
@@ -147,13 +147,13 @@ async fn trade<T: Element>(
     session: &Session,
     own: Option<Buffer<T>>,
     data: Region,
-    lens: [usize; FEW_RANKS],
+    lens: [usize; MOST_IN_ONE_ROUND],
 ) -> Result<(Arrivals<T>, usize)> {
     let others = || (0..session.size()).filter(|&rank| rank != session.rank());
-    let receives: SmallVec<[_; FEW_RANKS]> =
+    let receives: SmallVec<[_; MOST_IN_ONE_ROUND]> =
         others().map(|from| (from, session.recv_fresh(align_of::<T>(), from))).collect();
     let start = |to: usize| lens[..to].iter().sum();
-    let sends: SmallVec<[_; FEW_RANKS]> =
+    let sends: SmallVec<[_; MOST_IN_ONE_ROUND]> =
         others().map(|to| session.send(data.slice(start(to)..start(to + 1)), to)).collect();
 
     let mut sent = lens.iter().map(|len| len.saturating_sub(MARK.len())).sum::<usize>();
