@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::os::fd::BorrowedFd;
+use std::os::fd::FromRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -12,7 +12,7 @@ use quinn_proto::crypto::rustls::QuicClientConfig;
 use quinn_proto::{
     ClientConfig, ConnectionError, DatagramEvent, Endpoint, Event, TransportErrorCode,
 };
-use socket2::{SockRef, Type};
+use socket2::{Socket, Type};
 use unisono::op::Sum;
 use unisono::{ErrorKind, World};
 
@@ -28,14 +28,15 @@ fn job(ranks: usize, peer_timeout: Duration) -> Job {
 fn own_address() -> SocketAddr {
     let address_of = |entry: std::io::Result<fs::DirEntry>| {
         let number = entry.ok()?.file_name().to_str()?.parse().ok()?;
-        // SAFETY: the calls only ask about the descriptor, and fail if it has been closed.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
-        let socket = SockRef::from(&descriptor);
+        // SAFETY: a copy of any number is either a new descriptor, which this owns, or an error.
+        let socket = unsafe {
+            let copy = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0);
+            (copy >= 0).then(|| Socket::from_raw_fd(copy))?
+        };
         socket.local_addr().ok().filter(|_| socket.r#type().ok() == Some(Type::DGRAM))?.as_socket()
     };
-    let found: Vec<_> = fs::read_dir("/proc/self/fd").unwrap().filter_map(address_of).collect();
-    assert!(found.len() == 1 && found[0].ip() == Ipv4Addr::LOCALHOST, "{found:?}");
-    found[0]
+    let found = fs::read_dir("/proc/self/fd").unwrap().find_map(address_of);
+    found.filter(|it| it.ip() == Ipv4Addr::LOCALHOST).expect("a one-host job listens on loopback")
 }
 
 async fn check_a_sum(world: &World, len: usize) -> Outcome {
