@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Abort;
+use crate::actor::Closure;
 use crate::diagnostics::warn;
 use crate::protocol::agreement::RankSet;
 use crate::runtime::Endpoint;
@@ -180,11 +181,16 @@ impl Endpoint {
         known.gone.insert(rank);
         let is_monitoring = known.is_monitoring;
         drop(known);
+        // When all leave together, a stand-in may have left too, and a call to it waits out the timeout.
+        match self.routes.closure() {
+            Some(Closure::Stopped) => return,
+            Some(_) if !has_failed => return,
+            _ => {}
+        }
         if has_failed {
             self.pass_on(News::Suspect(rank));
         }
-        // When all leave together, a stand-in may have left too, and a call to it waits out the timeout.
-        if is_monitoring && (has_failed || !self.routes.is_closing()) {
+        if is_monitoring {
             self.watch_neighbours();
         }
     }

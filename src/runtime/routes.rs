@@ -147,8 +147,8 @@ impl Routes {
         actors
     }
 
-    pub fn is_closing(&self) -> bool {
-        self.0.lock().unwrap().closure.is_some()
+    pub fn closure(&self) -> Option<Closure> {
+        self.0.lock().unwrap().closure
     }
 
     /// Forgets every actor, which ends the cycle of references between them and the endpoint.
