@@ -1,10 +1,12 @@
 //! What ranks can do after a failure: give up, or go on without the dead.
 
+use std::convert::identity;
+
 use super::{Communicator, Request};
 use crate::actor::{Command, Peers, Ticket};
 use crate::error::{Error, ErrorKind, Result};
 use crate::failure::gossip::News;
-use crate::failure::{Abort, Proposal, Recovery};
+use crate::failure::{Abort, Agreed, Proposal, Recovery};
 use crate::launch::tether;
 use crate::protocol::agreement::RankSet;
 
@@ -55,7 +57,11 @@ impl Communicator {
     /// # Dropping
     /// It runs to its end.
     pub fn agree(&self, flag: bool) -> Request<bool> {
-        self.recover("agree", move |recovery, peers, ticket| {
+        self.agree_then(flag, |agreed| agreed.flag)
+    }
+
+    pub(crate) fn agree_then<T: 'static>(&self, flag: bool, finish: fn(Agreed) -> T) -> Request<T> {
+        self.recover("agree", finish, move |recovery, peers, ticket| {
             recovery.submit(peers, Proposal::Agree(flag), ticket);
         })
     }
@@ -87,7 +93,9 @@ impl Communicator {
             child.actor.assign(thread);
             Box::new(child)
         }));
-        self.recover("shrink", |recovery, peers, ticket| recovery.submit(peers, proposal, ticket))
+        self.recover("shrink", identity, |recovery, peers, ticket| {
+            recovery.submit(peers, proposal, ticket)
+        })
     }
 
     /// Has the whole job count `rank` as dead, though it may be alive: stopped, stuck or misbehaving.
@@ -154,12 +162,15 @@ impl Communicator {
             }
             ranks.insert(rank);
         }
-        self.recover("next_failure", |recovery, peers, ticket| recovery.watch(peers, ranks, ticket))
+        self.recover("next_failure", identity, |recovery, peers, ticket| {
+            recovery.watch(peers, ranks, ticket)
+        })
     }
 
-    fn recover<T: 'static>(
+    fn recover<V: 'static, T: 'static>(
         &self,
         operation: &'static str,
+        finish: fn(V) -> T,
         call: impl FnOnce(&mut Recovery, &Peers, Ticket) + Send + 'static,
     ) -> Request<T> {
         let command = |(): &mut (), ticket| {
@@ -170,7 +181,9 @@ impl Communicator {
                 ticket,
             )
         };
-        Request::start(&self.actor, operation, (), command, |(), outcome| Ok(outcome.into_value()))
+        Request::start(&self.actor, operation, (), command, move |(), outcome| {
+            Ok(finish(outcome.into_value()))
+        })
     }
 
     /// Ends the whole job, not only this communicator's ranks, with the exit status `code`.

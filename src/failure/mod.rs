@@ -11,5 +11,5 @@ mod unobserved;
 pub(crate) use abort::Abort;
 pub(crate) use fault::Fault;
 pub(crate) use probe::{CHECK_PERIOD, Stall};
-pub(crate) use recovery::{Proposal, Recovery};
+pub(crate) use recovery::{Agreed, Proposal, Recovery};
 pub(crate) use unobserved::{Excuses, Unobserved};

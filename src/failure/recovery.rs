@@ -29,6 +29,14 @@ pub(crate) enum Proposal {
     Shrink(Opener),
 }
 
+/// The result of [`Proposal::Agree`].
+pub(crate) struct Agreed {
+    pub flag: bool,
+    /// The ranks that took no part.
+    #[cfg_attr(not(feature = "abi"), expect(dead_code))]
+    pub absent: RankSet,
+}
+
 pub(crate) struct Recovery {
     agreement: Box<dyn Agreement>,
     /// In call order. This rank has voted for the first.
@@ -166,7 +174,7 @@ impl Recovery {
                 self.trial = Some((open(peers, survivors(peers, &absent)?, context), absent));
                 Ok(None)
             }
-            _ => Ok(Some(Box::new(!votes.contains_key(&Vote::No)))),
+            _ => Ok(Some(Box::new(Agreed { flag: !votes.contains_key(&Vote::No), absent }))),
         }
     }
 }

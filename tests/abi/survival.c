@@ -15,7 +15,11 @@ int main(void) {
     MPIX_Comm_agree(comm, (int[]){1});
     if (rank == size - 1) raise(SIGKILL);
     CHECK(MPI_Barrier(comm) != MPI_SUCCESS);
-    FAILS(MPIX_ERR_PROC_FAILED, MPIX_Comm_agree(comm, (int[]){1}));
+    MPI_Request request;
+    int any = 1;
+    MPIX_Comm_iagree(comm, &any, &request);
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Wait(&request, MPI_STATUS_IGNORE));
+    FAILS(MPIX_ERR_PROC_FAILED, MPIX_Comm_agree(comm, &any));
     MPIX_Comm_get_failed(comm, &failed);
     MPI_Group_size(failed, &count);
     CHECK(count == 1 && MPIX_Comm_ack_failed(comm, size, &count) == MPI_SUCCESS && count == 1);

@@ -1,11 +1,14 @@
 //! The calls of user-level failure mitigation (Bland and others, 2013), under their `MPIX_` names.
 
+use std::convert::identity;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
 use crate::abi::comm::Expected;
 use crate::abi::export::checked;
 use crate::error::ErrorKind;
+use crate::failure::Agreed;
 
 /// [`CommObject::failed`], with the latest news.
 fn failed(comm: &CommObject) -> Result<Vec<usize>> {
@@ -29,12 +32,10 @@ fn note_failure(comm: &CommObject, rank: usize) {
     }
 }
 
-/// A rank whose agreement fails must know who took no part, and that news may still be on its way.
-fn note_absentees(comm: &CommObject) -> Result {
-    let (all, rest) = (Communicator::group(comm), comm.shrink().wait()?);
-    let is_absent = |&rank: &usize| all.translate(rank, &rest.group()).is_none();
-    (0..all.size()).filter(is_absent).for_each(|rank| note_failure(comm, rank));
-    Ok(())
+/// Gives the flag. The absent must be known as failed at once, though news of them may be on its way.
+fn accept(comm: &CommObject, agreed: &Agreed) -> bool {
+    agreed.absent.iter().for_each(|rank| note_failure(comm, rank));
+    agreed.flag
 }
 
 fn acknowledge(comm: &CommObject, most: usize) -> Result<usize> {
@@ -50,12 +51,15 @@ fn give_failed(comm: &CommObject, most: usize, group: New<Group>) -> Result {
 }
 
 /// The bitwise and of the peers' flags. The core agrees on one bit at a time, for each group.
-fn start_agreement(comm: &CommObject, flag: c_int) -> Request<c_int> {
+fn start_agreement(comm: &Arc<CommObject>, flag: c_int) -> Request<c_int> {
     let groups = if comm.is_inter() { 2 } else { 1 };
     let [own, peers] = [&comm.local, &comm.peers].map(|ranks| u32::from(ranks.start > 0));
     let votes = (0..groups * c_int::BITS)
-        .map(|at| comm.agree(at / c_int::BITS != own || flag >> (at % c_int::BITS) & 1 == 1));
-    Request::all(votes.collect(), move |bits| {
+        .map(|at| at / c_int::BITS != own || flag >> (at % c_int::BITS) & 1 == 1);
+    let (rounds, comm) =
+        (votes.map(|vote| comm.agree_then(vote, identity)).collect(), comm.clone());
+    Request::all(rounds, move |rounds| {
+        let bits: Vec<_> = rounds.iter().map(|agreed| accept(&comm, agreed)).collect();
         let theirs = &bits[(peers * c_int::BITS) as usize..][..c_int::BITS as usize];
         theirs.iter().rev().fold(0, |flag, &bit| flag << 1 | c_int::from(bit))
     })
@@ -124,11 +128,7 @@ export_extension!(
     fn Comm_agree(comm: Handle<Comm>, flag: Out<c_int>) -> Result {
         let comm = comm.get()?;
         flag.set(start_agreement(comm, flag.get()).wait()?)?;
-        let are_acknowledged = comm.agree(has_no_news(comm)?).wait()?;
-        if !are_acknowledged {
-            note_absentees(comm)?;
-        }
-        unless_acknowledged(are_acknowledged)
+        unless_acknowledged(accept(comm, &comm.agree_then(has_no_news(comm)?, identity).wait()?))
     }
 
     fn Comm_iagree(comm: Handle<Comm>, flag: Out<c_int>, request: New<Pending>) -> Result {
