@@ -120,6 +120,12 @@ impl Endpoint {
 
     /// Acts on `news`, unless it is old. The router must not be held.
     pub fn pass_on(&self, news: News) {
+        // These lead to calls, which would hold up a rank that is saying goodbye.
+        if matches!(news, News::Suspect(_) | News::Monitor)
+            && self.routes.closure() == Some(Closure::Stopped)
+        {
+            return;
+        }
         let mut known = self.gossip.0.lock().unwrap();
         let is_fresh = match news {
             News::Left(rank) => known.left.insert(rank),
@@ -181,16 +187,15 @@ impl Endpoint {
         known.gone.insert(rank);
         let is_monitoring = known.is_monitoring;
         drop(known);
-        // When all leave together, a stand-in may have left too, and a call to it waits out the timeout.
-        match self.routes.closure() {
-            Some(Closure::Stopped) => return,
-            Some(_) if !has_failed => return,
-            _ => {}
-        }
         if has_failed {
             self.pass_on(News::Suspect(rank));
         }
-        if is_monitoring {
+        // When all leave together, a stand-in may have left too, and a call to it waits out the timeout.
+        let wants_stand_in = match self.routes.closure() {
+            None => true,
+            Some(closure) => has_failed && closure != Closure::Stopped,
+        };
+        if is_monitoring && wants_stand_in {
             self.watch_neighbours();
         }
     }
