@@ -42,7 +42,9 @@ fn rank() -> Result<()> {
         "overlap" => overlap(&world)?,
         "counted" => counted(&world)?,
         "flood" => {
-            (0..MANY).try_for_each(|_| world.barrier().wait())?;
+            // On a crowded machine, each barrier of two would wait for the other rank's turn.
+            let alone = world.split(Some(world.rank() as u64), 0).wait()?.expect("it has a colour");
+            (0..MANY).try_for_each(|_| alone.barrier().wait())?;
             return Ok(());
         }
         _ => unreachable!(),

@@ -46,7 +46,7 @@ fn tcp_alone_is_a_route_of_its_own() {
 
 #[test]
 fn the_launcher_tells_of_a_death_that_silence_would_not() {
-    mortal(3, Wiring::Quic).env("UNISONO_PEER_TIMEOUT", "off").run(async |world| {
+    let finished = mortal(3, Wiring::Quic).env("UNISONO_PEER_TIMEOUT", "off").run(async |world| {
         report_to(world, 1).await?;
         if world.rank() == 1 {
             world.recv::<u8>(0, 0).await?;
@@ -58,6 +58,7 @@ fn the_launcher_tells_of_a_death_that_silence_would_not() {
         println!("noticed after {:?}", began.elapsed());
         Ok(())
     });
+    print!("{}", finished.stdout);
 }
 
 #[test]

@@ -33,10 +33,13 @@ fn own_address() -> SocketAddr {
             let copy = libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0);
             (copy >= 0).then(|| Socket::from_raw_fd(copy))?
         };
-        socket.local_addr().ok().filter(|_| socket.r#type().ok() == Some(Type::DGRAM))?.as_socket()
+        let address = socket.local_addr().ok()?.as_socket()?;
+        // A probe of a route is a UDP socket too, which has no address until it is connected.
+        let listens = address.ip() == Ipv4Addr::LOCALHOST && socket.peer_addr().is_err();
+        (listens && socket.r#type().ok()? == Type::DGRAM).then_some(address)
     };
     let found = fs::read_dir("/proc/self/fd").unwrap().find_map(address_of);
-    found.filter(|it| it.ip() == Ipv4Addr::LOCALHOST).expect("a one-host job listens on loopback")
+    found.expect("a one-host job listens on loopback")
 }
 
 async fn check_a_sum(world: &World, len: usize) -> Outcome {
